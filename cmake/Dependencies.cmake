@@ -39,3 +39,7 @@ if(missing)
   list(JOIN missing " " missing)
   message(FATAL_ERROR "Shoal lacks some dependencies. On Debian or Ubuntu:\n  apt install ${missing}${alternative}")
 endif()
+
+foreach(package CLI11 Threads fmt hwy nlohmann_json)
+  find_package(${package} REQUIRED)
+endforeach()

@@ -32,3 +32,15 @@ function(shoal_layer name)
   target_include_directories(shoal_${name} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
 endfunction()
+
+# Files that Highway builds for the baseline, AVX2 and AVX-512, or for NEON. They never fuse a
+# multiplication with an addition, so that all give the same bits. Under a sanitizer they take minutes
+# to compile, so that build has the baseline alone.
+function(shoal_for_each_isa)
+  set(targets "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+  if(SHOAL_SANITIZE)
+    set(targets HWY_COMPILE_ONLY_STATIC)
+  endif()
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_DEFINITIONS ${targets}
+    COMPILE_OPTIONS "-fopenmp-simd;-ffp-contract=off;-fno-trapping-math;-fno-sanitize=alignment")
+endfunction()

@@ -1,7 +1,6 @@
-find_package(fmt REQUIRED)
-
-shoal_layer(base call_attributes.cc dims.cc fail.cc library.cc random.cc scalar.cc)
-target_link_libraries(shoal_base PUBLIC fmt::fmt ${CMAKE_DL_LIBS})
+shoal_layer(base call_attributes.cc dims.cc fail.cc float_codec.cc library.cc random.cc rows.cc scalar.cc)
+shoal_for_each_isa(rows.cc)
+target_link_libraries(shoal_base PUBLIC fmt::fmt ${CMAKE_DL_LIBS} PRIVATE hwy::hwy)
 
 if(SHOAL_CUDA)
   shoal_layer(cuda_driver cuda_driver.cc)

@@ -1,6 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 shoal_layer(collective_timing collective_timing.cc)
 target_link_libraries(shoal_collective_timing PUBLIC shoal_comm)
 shoal_layer(comm_commands bench_collectives.cc launch.cc timed_gpu.cc topology.cc)
@@ -19,9 +16,8 @@ target_compile_definitions(shoal PRIVATE
 target_compile_options(shoal PRIVATE -O1)
 
 if(SHOAL_COMPILER)
-  find_package(PkgConfig REQUIRED)
   pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip) # Its CMake file also demands its tools.
-  shoal_layer(npz npy_header.cc npz.cc)
+  shoal_layer(npz npy_header.cc npz.cc npz_writer.cc)
   target_link_libraries(shoal_npz PUBLIC shoal_base PRIVATE PkgConfig::libzip)
   shoal_layer(program_commands bench_program.cc inspect.cc program_job.cc results.cc run.cc)
   target_link_libraries(shoal_program_commands PUBLIC shoal_compiler shoal_npz)

@@ -1,16 +1,15 @@
 #include "cli/npz.h"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <zip.h>
 
 #include <charconv>
-#include <cmath>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
-#include <utility>
 
 #include "base/fail.h"
+#include "base/rows.h"
 #include "base/scalar.h"
 #include "cli/npy_header.h"
 
@@ -23,41 +22,89 @@ using Member = std::unique_ptr<zip_file_t, decltype([](zip_file_t* file) { zip_f
 /// Deflate cannot do better, so a member that claims to is refused before any memory is taken.
 constexpr uint64_t kMaxCompression = 1032;
 
-Archive open_archive(const std::string& path, int flags, std::string_view failure) {
+Archive open_archive(const std::string& path) {
   int code = 0;
-  Archive archive(zip_open(path.c_str(), flags, &code));
+  Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code));
   if (archive) return archive;
   zip_error_t error;
   zip_error_init_with_code(&error, code);
   const std::string cause = zip_error_strerror(&error);
   zip_error_fini(&error);
-  bad_input("{}: {}: {}", path, failure, cause);
+  bad_input("{}: cannot read as a file from numpy.savez: {}", path, cause);
 }
 
 std::string describe(const NpzArray& array) {
   return fmt::format("{}: array '{}'", array.file, array.name);
 }
 
+/// In huge pages where it is large: faulting in small ones takes longer than reading the file.
+std::unique_ptr<std::byte[]> allocate(size_t bytes) {
+  constexpr size_t kHugeBytes = 2 << 20;
+  auto memory = std::make_unique_for_overwrite<std::byte[]>(bytes);
+  const size_t lead = -reinterpret_cast<uintptr_t>(memory.get()) % kHugeBytes;
+  if (bytes > lead + kHugeBytes) madvise(&memory[lead], bytes - lead, MADV_HUGEPAGE);
+  return memory;
+}
+
+/// Calls `body` with a zeroed array of `bytes`, so that it knows their number as it is compiled.
+void with_size(int64_t bytes, const auto& body) {
+  bytes == 1   ? body(std::array<std::byte, 1>())
+  : bytes == 2 ? body(std::array<std::byte, 2>())
+  : bytes == 4 ? body(std::array<std::byte, 4>())
+  : bytes == 8 ? body(std::array<std::byte, 8>())
+               : body(std::array<std::byte, 16>());
+}
+
 void swap_bytes(NpzArray& array) {
   const int64_t part = array.type ? bytes_of(real_type(*array.type)) : array.element_bytes;
-  std::byte* const end = array.bytes.get() + product(array.dims) * array.element_bytes;
-  for (std::byte* at = array.bytes.get(); at != end; at += part) std::reverse(at, at + part);
+  const int64_t count = product(array.dims) * array.element_bytes / part;
+  with_size(part, [count, bytes = array.bytes.get()]<typename Part>(Part) {
+    for (Part& each : std::span(reinterpret_cast<Part*>(bytes), count)) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, &each, std::min(sizeof(Part), sizeof(bits)));
+      bits = __builtin_bswap64(bits) >> (64 - 8 * std::min(sizeof(Part), sizeof(bits)));
+      std::memcpy(&each, &bits, std::min(sizeof(Part), sizeof(bits)));
+    }
+  });
+}
+
+/// Copies a block from column-major to row-major order, halving it until it fits the cache.
+template <typename Element>
+void reorder(const Element* from, Element* to, Dims& sizes, const Dims& from_strides,
+             const Dims& to_strides) {
+  constexpr int64_t kCachedElements = 1024;
+  const size_t longest = std::ranges::max_element(sizes) - sizes.begin();
+  const int64_t length = sizes[longest];
+  const int64_t count = product(sizes);
+  if (count == length) {
+    for (int64_t i = 0; i < length; ++i)
+      to[i * to_strides[longest]] = from[i * from_strides[longest]];
+    return;
+  }
+  // A block that fits is walked by its other dimensions, so that the loop above is a long one.
+  size_t cut = longest;
+  if (count <= kCachedElements)
+    for (cut = 0; cut == longest || sizes[cut] == 1;) ++cut;
+  const int64_t whole = sizes[cut];
+  const int64_t step = count <= kCachedElements ? 1 : ceil_div(whole, 2);
+  for (int64_t first = 0; first < whole; first += step) {
+    sizes[cut] = std::min(step, whole - first);
+    reorder(from + first * from_strides[cut], to + first * to_strides[cut], sizes, from_strides,
+            to_strides);
+  }
+  sizes[cut] = whole;
 }
 
 void from_fortran_order(NpzArray& array) {
-  const int64_t count = product(array.dims);
-  const int64_t size = array.element_bytes;
-  const Dims strides = row_major_strides(array.dims);
-  auto ordered = std::make_unique_for_overwrite<std::byte[]>(count * size);
-  Dims index(array.dims.size());
-  for (int64_t from = 0, to = 0; from < count; ++from) {
-    std::memcpy(&ordered[to * size], &array.bytes[from * size], size);
-    for (size_t d = 0; d < index.size(); ++d) {
-      to += strides[d];
-      if (++index[d] < array.dims[d]) break;
-      to -= strides[d] * std::exchange(index[d], 0);
-    }
-  }
+  if (product(array.dims) <= 1) return;
+  Dims from_strides = row_major_strides({array.dims.rbegin(), array.dims.rend()});
+  std::ranges::reverse(from_strides);
+  auto ordered = allocate(product(array.dims) * array.element_bytes);
+  with_size(array.element_bytes, [&]<typename Element>(Element) {
+    reorder(reinterpret_cast<const Element*>(array.bytes.get()),
+            reinterpret_cast<Element*>(ordered.get()), array.dims, from_strides,
+            row_major_strides(array.dims));
+  });
   array.bytes = std::move(ordered);
 }
 
@@ -96,7 +143,7 @@ NpzArray read_member(zip_t* archive, zip_uint64_t index, const std::string& path
   if (bound > 0x1p62 || product(array.dims) * array.element_bytes != left) {
     bad_input("{} has shape [{}] but {} bytes of data", where, fmt::join(array.dims, ","), left);
   }
-  array.bytes = std::make_unique_for_overwrite<std::byte[]>(left);
+  array.bytes = allocate(left);
   read_into(array.bytes.get(), left);
   // Reading on past the end makes libzip compare the checksum.
   if (char extra = 0; zip_fread(member.get(), &extra, 1) != 0) bad_input("{} is damaged", where);
@@ -114,93 +161,10 @@ uint64_t argument_number(const NpzArray& array) {
   return positional ? number : UINT64_MAX;
 }
 
-/// Converts one element that is not complex. Returns false if `to` is exact and cannot hold it.
-bool convert(ElementType from, const std::byte* in, ElementType to, std::byte* out) {
-  const double real = load_real(from, in);
-  if (is_float(to)) {
-    store_float(to, out, real);
-    return true;
-  }
-  if (!is_float(from)) {
-    store_integer(to, out, load_integer(from, in));
-    return load_integer(to, out) == load_integer(from, in) &&
-           (real >= 0) == (load_real(to, out) >= 0);
-  }
-  if (!(real >= -0x1p63 && real < 0x1p64)) return false;
-  store_integer(to, out, real < 0 ? static_cast<int64_t>(real) : static_cast<uint64_t>(real));
-  return load_real(to, out) == real;
-}
-
-/// Streams one .npy member to libzip, widening on the way, so that no second copy is ever held.
-class MemberSource {
- public:
-  explicit MemberSource(const NpzOutput& output)
-      : output_(output),
-        stored_{numpy_type(output.each.type), output.each.dims},
-        row_bytes_(bytes_of(stored_)),
-        header_(npy_header({stored_.type, joined({std::ssize(output.by_rank)}, stored_.dims)})) {}
-
-  static zip_int64_t callback(void* self, void* data, zip_uint64_t size, zip_source_cmd_t command) {
-    auto& source = *static_cast<MemberSource*>(self);
-    if (command == ZIP_SOURCE_READ) return source.read(static_cast<std::byte*>(data), size);
-    if (command == ZIP_SOURCE_SUPPORTS) return ZIP_SOURCE_SUPPORTS_READABLE;
-    if (command != ZIP_SOURCE_STAT) return 0;
-    auto* stat = static_cast<zip_stat_t*>(data);  // The size tells libzip when to use ZIP64.
-    zip_stat_init(stat);
-    stat->size = source.header_.size() + source.row_bytes_ * source.output_.by_rank.size();
-    stat->valid = ZIP_STAT_SIZE;
-    return sizeof(zip_stat_t);
-  }
-
- private:
-  int64_t read(std::byte* out, int64_t wanted) {
-    if (pending_.empty()) refill();
-    const int64_t size = std::min<int64_t>(wanted, pending_.size());
-    std::copy_n(pending_.data(), size, out);
-    pending_ = pending_.subspan(size);
-    return size;
-  }
-
-  void refill() {
-    const int64_t count = product(stored_.dims);
-    if (done_ == count * std::ssize(output_.by_rank)) return;
-    const ElementType type = output_.each.type;
-    const int64_t first = done_ % count;
-    const int64_t piece = std::min<int64_t>(count - first, 1 << 14);
-    const auto* in = static_cast<const std::byte*>(output_.by_rank[done_ / count]);
-    pending_ = {in + first * bytes_of(type), piece * bytes_of(type)};
-    done_ += piece;
-    if (stored_.type == type) return;
-    const size_t wide = bytes_of(stored_.type);
-    widened_.resize(piece * wide);
-    for (int64_t i = 0; i < piece; ++i) {
-      convert(type, &pending_[i * bytes_of(type)], stored_.type, &widened_[i * wide]);
-    }
-    pending_ = widened_;
-  }
-
-  const NpzOutput& output_;
-  ArrayType stored_;
-  int64_t row_bytes_;
-  std::string header_;
-  std::span<const std::byte> pending_ = std::as_bytes(std::span(header_));
-  std::vector<std::byte> widened_;
-  int64_t done_ = 0;  // Elements, over all ranks.
-};
-
-/// libzip will not write an archive with no members. This is its end record alone.
-void write_empty_archive(const std::string& path) {
-  std::string record = "PK\5\6";
-  record.resize(22);
-  if (!(std::ofstream(path, std::ios::binary) << record << std::flush)) {
-    bad_input("{}: cannot write: {}", path, std::strerror(errno));
-  }
-}
-
 }  // namespace
 
 std::vector<NpzArray> read_npz(const std::string& path) {
-  const Archive archive = open_archive(path, ZIP_RDONLY, "cannot read as a file from numpy.savez");
+  const Archive archive = open_archive(path);
   std::vector<NpzArray> arrays;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     arrays.push_back(read_member(archive.get(), i, path));
@@ -209,7 +173,8 @@ std::vector<NpzArray> read_npz(const std::string& path) {
   return arrays;
 }
 
-void copy_from_npz(const NpzArray& array, const ArrayType& wanted, int rank, int ranks, void* out) {
+NpzValue::NpzValue(const NpzArray& array, const ArrayType& wanted, int rank, int ranks)
+    : array_(array), to_(wanted.type), count_(product(wanted.dims)) {
   const ElementType to = wanted.type;
   const ElementType from = array.type.value_or(to);
   const bool shared = array.dims == wanted.dims;
@@ -226,56 +191,26 @@ void copy_from_npz(const NpzArray& array, const ArrayType& wanted, int rank, int
     bad_input("{} is complex, but the program needs {}", describe(array), name_of(to));
   }
 
-  const int64_t count = product(wanted.dims);
-  const std::byte* in = array.bytes.get() + (shared ? 0 : rank * count * array.element_bytes);
-  auto* bytes = static_cast<std::byte*>(out);
-  if (from == to && info(to).bits >= 8) {
-    std::copy_n(in, bytes_of(wanted), bytes);
-    return;
-  }
-  if (is_complex(to)) std::fill_n(bytes, bytes_of(wanted), std::byte{});
-  const ElementType from_part = real_type(from);
-  const ElementType to_part = real_type(to);
-  for (int64_t i = 0; i < count; ++i, in += bytes_of(from), bytes += bytes_of(to)) {
-    if (!convert(from_part, in, to_part, bytes)) {
-      bad_input("{} holds {} at position {}, which does not fit {}", describe(array),
-                load_real(from_part, in), shared ? i : rank * count + i, name_of(to));
-    }
-    if (is_complex(from)) {
-      convert(from_part, in + bytes_of(from_part), to_part, bytes + bytes_of(to_part));
-    }
-  }
+  first_ = shared ? 0 : rank * count_;
 }
 
-ElementType numpy_type(ElementType type) {
-  if (numpy_has(type)) return type;
-  return is_float(type) ? ElementType::kF32 : ElementType::kS8;
-}
-
-void write_npz(const std::string& path, const std::vector<NpzOutput>& outputs) {
-  // libzip writes beside the path and renames, which would replace a device such as /dev/null.
-  if (std::error_code ignored;
-      std::filesystem::exists(path, ignored) && !std::filesystem::is_regular_file(path, ignored)) {
-    bad_input("{}: cannot write: not a regular file", path);
+void NpzValue::copy(int64_t first, int64_t count, void* out) const {
+  const ElementType from = array_.type.value_or(to_);
+  const std::byte* in = array_.bytes.get() + (first_ + first) * array_.element_bytes;
+  const int64_t parts = is_complex(from) ? 2 * count : count;
+  const int64_t done = convert_elements(real_type(from), in, real_type(to_), out, parts);
+  if (done < parts) {
+    bad_input("{} holds {} at position {}, which does not fit {}", describe(array_),
+              load_real(from, in + done * bytes_of(from)), first_ + first + done, name_of(to_));
   }
-  if (outputs.empty()) return write_empty_archive(path);
-
-  std::vector<std::unique_ptr<MemberSource>> sources;
-  Archive archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE, "cannot write");
-  const auto check = [&](bool done) {
-    if (!done) bad_input("{}: cannot write: {}", path, zip_strerror(archive.get()));
-  };
-  for (const NpzOutput& output : outputs) {
-    sources.push_back(std::make_unique<MemberSource>(output));
-    zip_source_t* source =
-        zip_source_function(archive.get(), MemberSource::callback, sources.back().get());
-    const zip_int64_t index =
-        zip_file_add(archive.get(), (output.name + ".npy").c_str(), source, ZIP_FL_ENC_UTF_8);
-    if (index < 0) zip_source_free(source);
-    check(index >= 0 && zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0);
-  }
-  check(zip_close(archive.get()) == 0);
-  std::ignore = archive.release();  // Closing has freed it.
+  if (is_complex(from) || !is_complex(to_)) return;
+  with_size(bytes_of(real_type(to_)), [&]<typename Part>(Part zero) {
+    auto* reals = static_cast<Part*>(out);
+    for (int64_t i = count; i-- > 0;) {
+      reals[2 * i + 1] = zero;
+      reals[2 * i] = reals[i];
+    }
+  });
 }
 
 }  // namespace shoal::cli

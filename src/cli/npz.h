@@ -23,9 +23,21 @@ struct NpzArray {
 /// The arrays in the order of `numpy.savez`'s arguments: positional ones, then keywords.
 std::vector<NpzArray> read_npz(const std::string& path);
 
-/// Converts one rank's value to `wanted`. The array has that shape, and so serves every rank, or
-/// also a leading axis of length `ranks`. Floats are rounded; an integer must fit exactly.
-void copy_from_npz(const NpzArray& array, const ArrayType& wanted, int rank, int ranks, void* out);
+/// One rank's value, converted as it is read. Floats are rounded; an integer must fit exactly.
+class NpzValue {
+ public:
+  /// The array has the wanted shape, and so serves every rank, or also a leading axis of `ranks`.
+  NpzValue(const NpzArray& array, const ArrayType& wanted, int rank, int ranks);
+
+  void copy(int64_t first, int64_t count, void* out) const;
+  void copy(void* out) const { copy(0, count_, out); }
+
+ private:
+  const NpzArray& array_;
+  ElementType to_;
+  int64_t count_;
+  int64_t first_ = 0;
+};
 
 /// One value from each rank, to be stacked along a leading axis.
 struct NpzOutput {
@@ -33,9 +45,6 @@ struct NpzOutput {
   ArrayType each;
   std::vector<const void*> by_rank;
 };
-
-/// The type itself if NumPy has it, else f32 or s8.
-ElementType numpy_type(ElementType type);
 
 /// The file appears whole or not at all.
 void write_npz(const std::string& path, const std::vector<NpzOutput>& outputs);

@@ -153,8 +153,8 @@ Dims ProgramJob::true_sizes(const NpzArray& array, const Dims& stored, int rank)
   const auto listed =
       std::ranges::find(input_sizes_, array.name + std::string(kSizesSuffix), &NpzArray::name);
   if (listed == input_sizes_.end()) return sizes;
-  copy_from_npz(*listed, {ElementType::kS64, {std::ssize(sizes)}}, rank, whole_job_ranks_,
-                sizes.data());
+  NpzValue(*listed, {ElementType::kS64, {std::ssize(sizes)}}, rank, whole_job_ranks_)
+      .copy(sizes.data());
   if (!std::ranges::equal(sizes, stored, std::less_equal()))
     bad_input("{}: {} gives rank {} more than {} holds", array.file, listed->name, rank,
               array.name);
@@ -172,7 +172,7 @@ void ProgramJob::fill_parameter(runtime::Instance& instance, int rank, size_t i)
       bad_input("{}: {} holds {}, which does not fit {}", array.file, array.name, to_string(stored),
                 to_string(type));
     std::vector<std::byte> dense(bytes_of(stored));
-    copy_from_npz(array, stored, rank, whole_job_ranks_, dense.data());
+    NpzValue(array, stored, rank, whole_job_ranks_).copy(dense.data());
     instance.resize(parameter, true_sizes(array, stored.dims, rank));
     return instance.write(parameter, [&](void* bytes) {
       copy_corner(type.type, stored.dims, dense.data(), stored.dims, bytes, type.dims);
@@ -180,7 +180,7 @@ void ProgramJob::fill_parameter(runtime::Instance& instance, int rank, size_t i)
   }
   instance.write(parameter, [&](void* bytes) {
     if (inputs_.empty()) return fill_random(parameter.type, i * whole_job_ranks_ + rank, bytes);
-    copy_from_npz(inputs_[i], parameter.type, rank, whole_job_ranks_, bytes);
+    NpzValue(inputs_[i], parameter.type, rank, whole_job_ranks_).copy(bytes);
   });
 }
 

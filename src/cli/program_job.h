@@ -42,6 +42,10 @@ class ProgramJob {
 
   void fill_parameter(runtime::Instance& instance, int rank, size_t i) const;
   void fill_parameters(runtime::Instance& instance, int rank) const;
+  /// Frees the input's arrays. Call it on each rank, once all have filled their parameters.
+  void drop_inputs(int rank) {
+    if (launched_ || rank == 0) inputs_.clear();
+  }
 
  private:
   void read_inputs();

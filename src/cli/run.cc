@@ -167,6 +167,8 @@ int run_program(const ProgramFlags& flags) {
     const auto loaded = runtime::load(program, world, observer);
     runtime::Instance& instance = *loaded;
     job.fill_parameters(instance, world.rank());
+    world.barrier();
+    job.drop_inputs(world.rank());
     int64_t start_ns = runtime::steady_ns();
     world.all_reduce(&start_ns, &start_ns, 1, ElementType::kS64, Reduction::kMax);
     instance.run();

@@ -56,7 +56,7 @@ Val widen(Val stored, ElementType type) {
   return float_of(bits_of(value) | ((bits & sign_bit) << (31 - exponent_bits - mantissa_bits)));
 }
 
-/// From f32 or f64, in one rounding. It is `encode_float` in vector form.
+/// From f32 or f64, in one rounding. It is `FloatCodec::encode` as generated code.
 Val narrow(Val value, ElementType type) {
   const Type held = held_type(type);
   const Val bits = bits_of(value);

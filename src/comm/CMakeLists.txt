@@ -1,7 +1,3 @@
-find_package(hwy REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-find_package(nlohmann_json REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 
@@ -21,7 +17,7 @@ shoal_layer(comm
   bootstrap/meeting.cc bootstrap/pmix.cc bootstrap/rank_table.cc bootstrap/roll_call.cc
   bootstrap/run_ranks.cc
   api/c_api.cc api/communicator.cc api/group.cc api/window.cc)
-target_link_libraries(shoal_comm PUBLIC shoal_base Threads::Threads 
+target_link_libraries(shoal_comm PUBLIC shoal_base Threads::Threads
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json PkgConfig::hwloc PkgConfig::sodium)
 
 # UCX and PMIx are loaded at run time, and Asio is all headers.
@@ -60,12 +56,4 @@ target_include_directories(shoal_comm_shared INTERFACE $<BUILD_INTERFACE:${PROJE
 set_target_properties(shoal_comm_shared PROPERTIES OUTPUT_NAME shoal_comm EXPORT_NAME comm
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
-# Kernels are built for the baseline, AVX2 and AVX-512, or for NEON . They never fuse a
-# multiplication with an addition, so that all give the same bits.
-# Under a sanitizer they take minutes to compile, so that build has the baseline alone.
-set(targets "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
-if(SHOAL_SANITIZE)
-  set(targets HWY_COMPILE_ONLY_STATIC)
-endif()
-set_source_files_properties(kernels/combine.cc kernels/copy.cc PROPERTIES
-  COMPILE_DEFINITIONS ${targets} COMPILE_OPTIONS "-fopenmp-simd;-ffp-contract=off;-fno-sanitize=alignment")
+shoal_for_each_isa(kernels/combine.cc kernels/copy.cc)

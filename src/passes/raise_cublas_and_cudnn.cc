@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/scalar.h"
+#include "base/float_codec.h"
 #include "passes/backend_config.h"
 #include "passes/vendor_calls.h"
 
@@ -35,9 +35,10 @@ Formula activate(const Instruction& call, std::string_view name, const Formula& 
 Formula narrow(Formula x, ElementType type) {
   if (is_integer(type) && is_float(x.shape().type)) x = x.apply(kRoundNearestEven);
   if (is_float(type) && bytes_of(type) == 1) {
-    uint32_t bits = 0x7F;
-    while (!std::isfinite(decode_float(type, bits))) --bits;
-    x = x.apply(kMinimum, decode_float(type, bits)).apply(kMaximum, -decode_float(type, bits));
+    const FloatCodec codec(type);
+    int32_t bits = 0x7F;
+    while (!std::isfinite(codec.decode(bits))) --bits;
+    x = x.apply(kMinimum, codec.decode(bits)).apply(kMaximum, -codec.decode(bits));
   }
   return x.to(type);
 }

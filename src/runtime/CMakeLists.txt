@@ -5,7 +5,6 @@ add_subdirectory(cpu)
 add_subdirectory(ffi)
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(nlohmann_json REQUIRED)
 
 shoal_layer(runtime collectives.cc command_buffer.cc instance.cc observers.cc peers.cc
   sized_messages.cc)

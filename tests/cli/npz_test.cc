@@ -28,7 +28,7 @@ class Npz : public testing::Test {
   template <typename T>
   static std::vector<T> loaded(const NpzArray& array, ElementType type) {
     std::vector<T> values(array.dims.back());
-    copy_from_npz(array, {type, {array.dims.back()}}, 0, 1, values.data());
+    NpzValue(array, {type, {array.dims.back()}}, 0, 1).copy(values.data());
     return values;
   }
 
@@ -39,7 +39,7 @@ TEST_F(Npz, GivesEachRankItsRow) {
   const std::vector<float> first{1, 2}, second{3, 4};
   write_npz(path, {{"x", {kF32, {2}}, {first.data(), second.data()}}});
   std::vector<float> row(2);
-  copy_from_npz(read_npz(path).at(0), {kF32, {2}}, 1, 2, row.data());
+  NpzValue(read_npz(path).at(0), {kF32, {2}}, 1, 2).copy(row.data());
   EXPECT_EQ(row, second);
 }
 

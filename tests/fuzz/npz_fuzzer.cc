@@ -18,7 +18,7 @@ void read_and_convert(const std::string& path) {
       const ArrayType wanted{kElementTypes[product(array.dims) % std::size(kElementTypes)].type,
                              array.dims};
       std::vector<std::byte> out(bytes_of(wanted));
-      copy_from_npz(array, wanted, 0, 1, out.data());
+      NpzValue(array, wanted, 0, 1).copy(out.data());
     }
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kBadInput) throw;

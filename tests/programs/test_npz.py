@@ -1,12 +1,15 @@
 """Inputs as NumPy saves them."""
 
 import io
+import resource
+import signal
+import subprocess
 import zipfile
 
 import ml_dtypes
 import numpy as np
 import pytest
-from oracle import assert_close, integers, module, refusal, run, shoal
+from oracle import BUILD, assert_close, integers, module, refusal, run, shoal
 
 
 def identity(*shapes):
@@ -65,10 +68,42 @@ def test_raw_and_widened_values_of_types_that_numpy_lacks(shape, name):
         assert_close(got, raw)
 
 
+@pytest.mark.parametrize("shape", [(67, 131), (3, 1, 41, 2, 19), (2,) * 12, (1, 2050), (0, 3)])
+def test_fortran_and_big_endian_arrays_of_each_size(shape):
+    types = {"s8": "i1", "u16": ">u2", "f32": ">f4", "s64": ">i8", "c128": ">c16"}
+    values = np.arange(np.prod(shape)).reshape(shape) % 127
+    arrays = [values.astype(dtype, order="F") for dtype in types.values()]
+    for got in run(identity(*[f"{name}{list(shape)}" for name in types]), *arrays):
+        np.testing.assert_array_equal(got[0], values)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ("f16", np.float16),
+        ("bf16", ml_dtypes.bfloat16),
+        ("f8e4m3fn", ml_dtypes.float8_e4m3fn),
+        ("f8e5m2fnuz", ml_dtypes.float8_e5m2fnuz),
+        ("f8e8m0fnu", ml_dtypes.float8_e8m0fnu),
+        ("f4e2m1fn", ml_dtypes.float4_e2m1fn),
+        ("c64", np.complex64),
+    ],
+)
+def test_floats_are_rounded_as_numpy_does(shape, dtype):
+    """Every f32 with 11 bits of mantissa, which holds each tie and the values beside it."""
+    values = (np.arange(1 << 20, dtype="u4") << 12).view("f4")
+    values = values[(abs(values) >= 2.0**-126) | (values == 0) | np.isnan(values)]
+    with np.errstate(all="ignore"):
+        assert_close(run(identity(f"{shape}[{values.size}]"), values)[0][0], values.astype(dtype))
+
+
 @pytest.mark.parametrize(
     ("shape", "array", "cause"),
     [
         ("s32[2]", np.array([1, 2**31]), "holds 2147483648 at position 1, which does not fit s32"),
+        ("u8[3000]", np.arange(3000) // 10, "holds 256 at position 2560, which does not fit u8"),
+        ("s8[1]", np.array([2**64 - 1], "u8"), "does not fit s8"),
+        ("u64[1]", np.array([-1.0]), "does not fit u64"),
         ("pred[1]", np.array([2]), "does not fit pred"),
         ("s32[1]", np.array([np.nan]), "does not fit s32"),
         ("f32[1]", np.array([1j]), "is complex"),
@@ -112,3 +147,22 @@ def test_damaged_files(content, cause, run_file, tmp_path):
     assert done.returncode == 2
     assert cause in done.stderr
     assert not (tmp_path / "out.npz").exists()
+
+
+def test_a_full_disk_leaves_the_old_output(tmp_path):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 21, 1 << 21))
+
+    program, output = tmp_path / "program.hlo", tmp_path / "out.npz"
+    program.write_text(identity("f32[1000000]"))
+    output.write_text("old")
+    output.chmod(0o600)
+    command = [BUILD / "bin/shoal", "run", program, "--no-cache", "--output", output]
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_files)
+    assert done.returncode == 2
+    assert "out.npz: cannot write: File too large" in done.stderr
+    assert output.read_text() == "old"
+    assert sorted(tmp_path.iterdir()) == [output, program]
+    subprocess.run(command, check=True)
+    assert output.stat().st_mode & 0o777 == 0o600

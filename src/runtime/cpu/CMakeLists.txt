@@ -1,4 +1,3 @@
-find_package(hwy REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(DNNL_LIBRARY dnnl REQUIRED) # Its CMake file also demands OpenCL's headers.
 # Debian 12 and Ubuntu 24.04 have pocketfft only as part of gemmi-dev.
