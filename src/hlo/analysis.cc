@@ -108,6 +108,31 @@ std::optional<Scan> as_scan(const Instruction& instruction) {
   return scan;
 }
 
+double multiplications(const Instruction& convolution) {
+  const Shape& kernel = convolution.operand_shape(1);
+  const int64_t features = kernel.dims[convolution.get(attr::kDimLabels).kernel[0]];
+  return 1.0 * convolution.shape.count() * kernel.count() / std::max<int64_t>(features, 1);
+}
+
+bool has_matrix_features(const Instruction& convolution) {
+  constexpr int64_t kLeastFeatures = 4;
+  return convolution.get_or(attr::kFeatureGroupCount, 1) == 1 &&
+         convolution.get_or(attr::kBatchGroupCount, 1) == 1 &&
+         convolution.shape.dims[convolution.get(attr::kDimLabels).output[1]] >= kLeastFeatures;
+}
+
+bool is_matrix_product(const Instruction& instruction) {
+  if (!instruction.is(kConvolution)) return instruction.is(kDot);
+  const ConvLabels& labels = instruction.get(attr::kDimLabels);
+  const int64_t last = instruction.shape.rank() - 1;
+  const auto is_dense = [](const WindowDim& dim) {
+    return dim.pad_low == 0 && dim.pad_high == 0 && dim.lhs_dilation == 1;
+  };
+  return has_matrix_features(instruction) && labels.output[1] == last && labels.kernel[0] == last &&
+         multiplications(instruction) > 0 &&
+         std::ranges::all_of(instruction.get(attr::kWindow), is_dense);
+}
+
 bool is_tiled_transpose(const Instruction& instruction) {
   constexpr int64_t kLeastSide = 8;
   constexpr int64_t kLeastCount = 1024;

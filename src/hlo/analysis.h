@@ -62,6 +62,12 @@ struct Scan {
 };
 std::optional<Scan> as_scan(const Instruction& instruction);
 
+double multiplications(const Instruction& convolution);
+/// Whether a convolution has no groups, and enough features to fill a vector with.
+bool has_matrix_features(const Instruction& convolution);
+/// A dot, or a convolution whose last two dimensions can be tiled like a dot's.
+bool is_matrix_product(const Instruction& instruction);
+
 /// Whether a transpose is large and changes which dimension is minor, so that it needs tiles.
 bool is_tiled_transpose(const Instruction& instruction);
 

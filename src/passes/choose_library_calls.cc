@@ -21,14 +21,17 @@ constexpr double kLeastByteGemmReuse = 16;
 constexpr double kLeastBf16GemmReuse = 24;
 /// Deeper sums could overflow, where oneDNN saturates and XLA wraps.
 constexpr double kMostByteGemmDepth = 1 << 15;
-/// Multiplications, from which oneDNN makes up for the cost of calling it.
-constexpr double kLeastConvolutionWork = 1 << 15;
 
-Instruction* call(Builder& b, std::string_view target, Instructions operands, Attributes attributes,
-                  const Shape& shape) {
-  for (Instruction*& operand : operands) operand = b.convert(operand, shape.type);
-  attributes.set(attr::kCustomCallTarget(std::string(target)));
-  return b.add(kCustomCall, std::move(operands), std::move(attributes), shape);
+Instruction* gemm_call(Builder& b, const Instruction& dot, Instructions operands,
+                       ElementType result) {
+  Attributes attributes = dot;
+  attributes.set(attr::kCustomCallTarget(std::string(target::kGemm)));
+  return b.convert(b.add(kCustomCall, std::move(operands), attributes, dot.shape.with_type(result)),
+                   dot.shape.type);
+}
+
+Instructions converted(Builder& b, const Instruction& dot, ElementType type) {
+  return {b.convert(dot.operands[0], type), b.convert(dot.operands[1], type)};
 }
 
 /// Without VNNI, oneDNN saturates pairs of products at 16 bits.
@@ -48,12 +51,14 @@ bool multiplies_bf16() {
 #endif
 }
 
-/// The bf16 array that an operand is, or is widened from; or null.
+/// The operand as bf16, if it is that or a narrower float, or is widened from one; or null.
 Instruction* as_bf16(Builder& b, Instruction* operand) {
-  if (operand->shape.type == kBF16) return operand;
-  if (operand->is(kConvert) && operand->shape.type == kF32 &&
-      operand->operand_shape(0).type == kBF16)
-    return operand->operands[0];
+  const ElementType type = operand->shape.type;
+  // e8m0's least value is subnormal as bf16, and those count as 0.
+  if (is_narrow_float(type))
+    return type == kF16 || type == kF8E8M0FNU ? nullptr : b.convert(operand, kBF16);
+  if (operand->is(kConvert) && type == kF32 && is_narrow_float(operand->operand_shape(0).type))
+    return as_bf16(b, operand->operands[0]);
   if (!operand->is(kReshape) && !operand->is(kTranspose)) return nullptr;
   Instruction* narrow = as_bf16(b, operand->operands[0]);
   if (narrow == nullptr) return nullptr;
@@ -69,22 +74,14 @@ Instruction* choose_gemm(Builder& b, const Instruction& dot) {
   const double reuse = std::max({m, n, k}) > INT32_MAX ? 0 : m * n * k / (m * k + k * n + m * n);
   if (type == kS32 && dot.operand_shape(0).type == kS8 && dot.operand_shape(1).type == kS8 &&
       reuse >= kLeastByteGemmReuse && k <= kMostByteGemmDepth && multiplies_bytes_exactly()) {
-    Attributes attributes = dot;
-    attributes.set(attr::kCustomCallTarget(std::string(target::kGemm)));
-    return b.add(kCustomCall, dot.operands, attributes, dot.shape);
+    return gemm_call(b, dot, dot.operands, kS32);
   }
   if (type == kF32 && reuse >= kLeastBf16GemmReuse && multiplies_bf16()) {
     const Instructions narrow{as_bf16(b, dot.operands[0]), as_bf16(b, dot.operands[1])};
-    if (narrow[0] != nullptr && narrow[1] != nullptr) {
-      Attributes attributes = dot;
-      attributes.set(attr::kCustomCallTarget(std::string(target::kGemm)));
-      return b.convert(b.add(kCustomCall, narrow, attributes, dot.shape.with_type(kF32)),
-                       dot.shape.type);
-    }
+    if (narrow[0] != nullptr && narrow[1] != nullptr) return gemm_call(b, dot, narrow, kF32);
   }
   if (blas_letter(type) == 0 || reuse < kLeastGemmReuse) return nullptr;
-  return b.convert(call(b, target::kGemm, dot.operands, dot, dot.shape.with_type(type)),
-                   dot.shape.type);
+  return gemm_call(b, dot, converted(b, dot, type), type);
 }
 
 /// cuBLASLt multiplies f16 and bf16 as they are, and bf16 holds every narrower float.
@@ -103,86 +100,7 @@ Instruction* choose_gpu_gemm(Builder& b, const Instruction& dot) {
     factors = lhs == kF16 ? kF16 : kBF16;
   }
   if (dot.shape.type == factors) result = factors;
-  Attributes attributes = dot;
-  attributes.set(attr::kCustomCallTarget(std::string(target::kGemm)));
-  return b.convert(
-      b.add(kCustomCall, {b.convert(dot.operands[0], factors), b.convert(dot.operands[1], factors)},
-            attributes, dot.shape.with_type(result)),
-      dot.shape.type);
-}
-
-/// From {batch, feature, spatial...} to {batch, spatial..., feature}.
-Dims features_last(Dims labels) {
-  std::rotate(labels.begin() + 1, labels.begin() + 2, labels.end());
-  return labels;
-}
-
-/// Each group of the batch becomes a group of features, which is all that oneDNN knows.
-Instruction* fold_batch_groups(Builder& b, Instruction* input, int64_t groups) {
-  if (groups == 1) return input;
-  Dims dims = input->shape.dims;
-  const int64_t rank = std::ssize(dims);
-  dims[0] /= groups;
-  input =
-      b.transpose(b.reshape(input, joined({groups}, dims)), joined(sequence(1, rank), {0, rank}));
-  dims.back() *= groups;
-  return b.reshape(input, dims);
-}
-
-/// Moves input dilation into a `pad`, and so too any padding that is negative or wider than the
-/// kernel, which oneDNN's fast kernels do not take.
-Instruction* pad_input(Builder& b, Instruction* input, Window& window) {
-  Padding padding(window.size() + 2);
-  for (size_t d = 0; d < window.size(); ++d) {
-    WindowDim& dim = window[d];
-    if (dim.lhs_dilation > 1 || std::min(dim.pad_low, dim.pad_high) < 0 ||
-        std::max(dim.pad_low, dim.pad_high) > (dim.size - 1) * dim.rhs_dilation) {
-      padding[d + 1] = {dim.pad_low, dim.pad_high, dim.lhs_dilation - 1};
-      dim = {dim.size, dim.stride, 0, 0, 1, dim.rhs_dilation};
-    }
-  }
-  if (padding == Padding(padding.size())) return input;
-  return b.add(kPad, {input, b.fill(input->shape.with_dims({}), 0)}, {attr::kPadding(padding)});
-}
-
-/// oneDNN's vectors run across the result's features. With few of those, generated ones that run
-/// along the rows are several times as fast.
-bool filters_rows(const Instruction& op) {
-  constexpr int64_t kFewFeatures = 3;
-  const ConvLabels& labels = op.get(attr::kDimLabels);
-  const WindowDim& along_rows = op.get(attr::kWindow).back();
-  const auto has_rows = [](const Shape& shape, const Dims& roles) {
-    return row_major_strides(shape.dims)[roles.back()] == 1 && shape.dims[roles.back()] >= 16;
-  };
-  return op.shape.dims[labels.output[1]] <= kFewFeatures && along_rows.stride == 1 &&
-         along_rows.lhs_dilation == 1 && has_rows(op.shape, labels.output) &&
-         has_rows(op.operand_shape(0), labels.input);
-}
-
-Instruction* choose_convolution(Builder& b, const Instruction& op) {
-  const ConvLabels& labels = op.get(attr::kDimLabels);
-  Window window = op.get(attr::kWindow);
-  const Shape& kernel_shape = op.operand_shape(1);
-  const double work =
-      1.0 * op.shape.count() * kernel_shape.count() / kernel_shape.dims[labels.kernel[0]];
-  if (widened(op.shape.type) != kF32 || window.empty() || window.size() > 3 ||
-      work < kLeastConvolutionWork || filters_rows(op)) {
-    return nullptr;
-  }
-
-  const Dims spatial(labels.kernel.begin() + 2, labels.kernel.end());
-  Instruction* kernel =
-      b.transpose(op.operands[1], joined(spatial, {labels.kernel[1], labels.kernel[0]}));
-  for (int64_t d = 0; d < std::ssize(window); ++d) {
-    if (std::exchange(window[d].reversed, 0) != 0)
-      kernel = b.add(kReverse, {kernel}, {attr::kDimensions({d})});
-  }
-  Instruction* input = b.transpose(op.operands[0], features_last(labels.input));
-  input = pad_input(b, fold_batch_groups(b, input, op.get_or(attr::kBatchGroupCount, 1)), window);
-  const Dims order = features_last(labels.output);
-  Instruction* output = call(b, target::kConvolution, {input, kernel}, {attr::kWindow(window)},
-                             Shape::array(kF32, pick(op.shape.dims, order)));
-  return b.convert(b.transpose(output, inverse_permutation(order)), op.shape.type);
+  return gemm_call(b, dot, converted(b, dot, factors), result);
 }
 
 Instruction* choose_sort(Builder& b, const Instruction& sort) {

@@ -24,6 +24,10 @@ constexpr size_t kMostMembers = 1000;   // With the free ones. The emitter recur
 constexpr size_t kMostIndicesPerKernel = 32;
 constexpr size_t kMostInlinedParts = 4;  // An inlined concatenate computes all its operands.
 
+// Many short rows are reduced first, by vectors that run across them.
+constexpr int64_t kShortRow = 6;
+constexpr int64_t kManyRows = 64;
+
 bool is_generated(const Instruction& op) {
   return op.is(OpClass::kElementwise) || op.is(OpClass::kIndexing) || op.is(OpClass::kReducing) ||
          op.is(kScatter);
@@ -213,7 +217,7 @@ class Fuser {
   }
 
   bool needs_tiles(const Instruction& op, const Use& use) const {
-    return op.is(kDot) || (is_tiled_transpose(op) && !use.feeds_dot);
+    return is_matrix_product(op) || (is_tiled_transpose(op) && !use.feeds_dot);
   }
 
   /// An in-place kernel must not read its target, but for the element that it is replacing.
@@ -242,7 +246,8 @@ class Fuser {
     if (kernel.has_tiles) return false;
     // A reduction of each row runs ahead of the loop along that row, while the row is in cache.
     const bool reduces_rows =
-        op.is(kReduce) && contains(op.get(attr::kDimensions), op.operand_shape(0).rank() - 1);
+        op.is(kReduce) && contains(op.get(attr::kDimensions), op.operand_shape(0).rank() - 1) &&
+        (product(extra_extents(op)) > kShortRow || op.shape.count() < kManyRows);
     const auto is_of_kernel_loops = [&](Expr expr) {
       return expr->terms.empty() || std::ranges::count(kernel.index, expr) > 0;
     };
@@ -369,7 +374,7 @@ class Fuser {
       const Instruction& operand = *op.operands[i];
       if (operand.is(kConstant)) continue;
       node(operand).uses.push_back({use.kernel, operand_access(algebra_, op, i, index, extra).index,
-                                    use.feeds_dot || op.is(kDot)});
+                                    use.feeds_dot || is_matrix_product(op)});
     }
   }
 

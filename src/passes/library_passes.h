@@ -2,7 +2,7 @@
 // makes Shoal's.
 #pragma once
 
-#include "hlo/module.h"
+#include "hlo/builder.h"
 
 namespace shoal::passes {
 
@@ -19,5 +19,7 @@ void expand_ragged_dot(hlo::Module& module);
 
 /// Hands large dots and convolutions to oneDNN or OpenBLAS, and sorts by keys to Highway.
 void choose_library_calls(hlo::Module& module);
+/// For a CPU: a call of oneDNN, or else the form that is generated like a dot. Null keeps the op.
+hlo::Instruction* choose_convolution(hlo::Builder& b, const hlo::Instruction& op);
 
 }  // namespace shoal::passes

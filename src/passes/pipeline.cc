@@ -41,6 +41,7 @@ constexpr Pass kPipeline[] = {
     {"form-reduce-scatters", form_reduce_scatters, nothing},  // Before transposes hide the slice.
     {"lay-out-collectives", lay_out_collectives},
     {"normalize-dots", normalize_dots},
+    {"split-transposed-convolutions", split_transposed_convolutions, nothing},
     {"clean-up", clean_up},
     {"split-reductions", split_reductions, nothing},
     {"clean-up", clean_up},

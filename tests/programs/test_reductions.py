@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from oracle import Program, check, integers, normal
+from oracle import Program, assert_close, check, integers, normal, run
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 5, 7), (2, 33, 130), (70, 2, 17), (3, 40000, 2)])
@@ -151,14 +151,21 @@ def with_gradients(options):
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS)
-@pytest.mark.parametrize(("size", "labels"), [(8, "NCHW OIHW NCHW"), (37, "NHWC HWIO NHWC")])
-def test_convolutions_and_their_gradients(case, size, labels):
-    """The larger ones go to oneDNN."""
+@pytest.mark.parametrize(
+    ("size", "labels", "name"),
+    [
+        (8, "NCHW OIHW NCHW", "float32"),
+        (37, "NHWC HWIO NHWC", "float32"),
+        (37, "NCHW HWOI NHWC", "float64"),
+    ],
+)
+def test_convolutions_and_their_gradients(case, size, labels, name):
+    """The larger ones go to oneDNN, or in f64 are tiled like a dot."""
     labels = tuple(labels.split())
     options = {"window_strides": (1, 1), "padding": "SAME", **CONVOLUTIONS[case]}
     sizes = {"N": 2, "C": 4, "O": 8, "I": 4 // options.get("feature_group_count", 1)}
-    x = integers([{**sizes, "H": size, "W": size + 1}[letter] for letter in labels[0]])
-    w = integers([{**sizes, "H": 3, "W": 2}[letter] for letter in labels[1]])
+    x = integers([{**sizes, "H": size, "W": size + 1}[letter] for letter in labels[0]], name)
+    w = integers([{**sizes, "H": 3, "W": 2}[letter] for letter in labels[1]], name)
     check(with_gradients({**options, "dimension_numbers": labels}), x, w)
 
 
@@ -168,6 +175,21 @@ def test_convolution_ranks_and_types(spatial, name):
     x = integers((2, 6, *spatial), name, 1)
     w = integers((17, 6, *[3] * len(spatial)), name, 1)
     check(with_gradients({"window_strides": [1] * len(spatial), "padding": "VALID"}), x, w)
+
+
+@pytest.mark.parametrize(
+    ("dilation", "taps", "padding"),
+    [(2, 4, (2, 2)), (3, 2, (0, 5)), (4, 7, (-3, 1)), (5, 1, (7, -6)), (2, 3, (-1, -1))],
+)
+def test_transposed_convolutions_split_into_phases(dilation, taps, padding):
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, (1,), [padding], (dilation,))
+
+    program = Program(convolve, integers((3, 9, 301)), integers((11, 9, taps)))
+    program.check()
+    x, w = (array[0] for array in program.inputs)
+    mirrored = program.stages["partitioned"].replace("window={", "window={rhs_reversal=1 ")
+    assert_close(run(mirrored, x, w[..., ::-1])[0], program.results[0])
 
 
 def test_integer_convolution():

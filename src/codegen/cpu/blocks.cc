@@ -103,7 +103,7 @@ void write_in_blocks(Emitter& e, const Instruction& hero, int64_t row_dim, Block
     fill(index);
     const auto read = [&](const Index&) {
       return convert(block.load(index[row_dim], index.back()),
-                     hero.is(Opcode::kDot) ? compute_type(hero.shape.type) : hero.shape.type,
+                     hero.is(OpClass::kReducing) ? compute_type(hero.shape.type) : hero.shape.type,
                      hero.shape.type);
     };
     const auto finish = [&](Expr first, int count) {

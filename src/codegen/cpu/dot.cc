@@ -1,5 +1,7 @@
 // A dot keeps a tile of sums in registers: each step broadcasts one element per row of the left
 // operand and multiplies it with a few vectors of the right. Every sum runs in the order of K.
+// For a convolution, K runs over the window and the input features.
+#include <bit>
 #include <cmath>
 
 #include "codegen/cpu/blocks.h"
@@ -42,6 +44,19 @@ void choose_tile(Plan& plan, int lanes, int registers) {
   }
 }
 
+/// Whether the right operand is contiguous along K, and not along its rows.
+bool is_right_transposed(const Instruction& dot) {
+  return dot.is(Opcode::kDot) && dot.get(attr::kRhsContractingDims)[0] == dot.shape.rank() - 1;
+}
+
+/// No more than the columns fill, since wide vectors of small integers are slow to multiply.
+int lanes_for(const Instruction& dot, const Machine& machine) {
+  const auto bytes = static_cast<int>(bytes_of(real_type(compute_type(dot.shape.type))));
+  const auto filled =
+      static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(dot.shape.dims.back(), 64)));
+  return std::clamp(filled, 16 / bytes, machine.vector_bytes / bytes);
+}
+
 Plan make_plan(const Instruction& dot, const Machine& machine, int lanes, int threads) {
   // benchmarks/programs.py set these.
   constexpr int64_t kSecondCacheBytes = 1 << 20;
@@ -54,19 +69,24 @@ Plan make_plan(const Instruction& dot, const Machine& machine, int lanes, int th
   const Dims& dims = dot.shape.dims;
   const int64_t m = dims[dims.size() - 2];
   const int64_t n = dims.back();
-  const int64_t k = extra_extents(dot)[0];
+  const int64_t k = product(extra_extents(dot));
   const auto bytes = static_cast<int64_t>(bytes_of(compute_type(dot.shape.type)));
   Plan plan{1, 1, {m, m}, {n, n}, {k, k}};
   choose_tile(plan, lanes, machine.vector_registers / (is_complex(dot.shape.type) ? 2 : 1));
 
-  const bool rows_are_contiguous = dot.get(attr::kRhsContractingDims)[0] != dot.shape.rank() - 1;
   const bool is_small = k * n * bytes <= kFirstCacheBytes;
   const bool is_large = k * n * bytes > kSecondCacheBytes;
   const bool streams = m <= (is_large ? 48 : 24);
   const bool is_plain = dot.operands[1]->is(Opcode::kParameter) &&
                         dot.operand_shape(1).type == compute_type(dot.shape.type);
-  plan.packs =
-      !rows_are_contiguous || (!streams && !(is_small && is_plain && n % plan.tile_columns == 0));
+  if (dot.is(Opcode::kConvolution) && is_plain &&
+      !is_large) {  // Each row of an image finds it cached.
+    plan.m.step = plan.tile_rows;
+    plan.n.step = plan.tile_columns;
+    return plan;
+  }
+  plan.packs = is_right_transposed(dot) ||
+               (!streams && !(is_small && is_plain && n % plan.tile_columns == 0));
   if (plan.packs) {
     plan.m = even_cut(
         m, std::min(kMostRows, ceil_div(m, ceil_div(threads, ceil_div(n, plan.tile_columns)))),
@@ -92,7 +112,7 @@ class DotWriter {
         dot_(dot),
         type_(compute_type(dot.shape.type)),
         threads_(threads),
-        lanes_(e.function.machine().vector_bytes / static_cast<int>(bytes_of(real_type(type_)))),
+        lanes_(lanes_for(dot, e.function.machine())),
         plan_(make_plan(dot, e.function.machine(), lanes_, threads)),
         sums_(e, type_, plan_.m, plan_.n) {
     if (plan_.packs) panel_.emplace(e, type_, plan_.k, plan_.n);
@@ -124,11 +144,14 @@ class DotWriter {
     return vectors;
   }
 
+  Index within_sum(Expr k) { return e_.algebra.unflatten(k, extra_extents(dot_)); }
+
   /// Element (`free`, k) of an operand.
   Element factor(int operand, Expr free, Expr k) {
     Index index = index_;
     index[index.size() - 2 + operand] = free;
-    return convert(e_.operand(dot_, operand, index, {k}), dot_.operand_shape(operand).type, type_);
+    return convert(e_.operand(dot_, operand, index, within_sum(k)),
+                   dot_.operand_shape(operand).type, type_);
   }
 
   void prefetch_right(Expr first_column, Expr k) {
@@ -136,14 +159,15 @@ class DotWriter {
     for (int64_t column = 0; column < plan_.tile_columns; column += per_line) {
       Index index = index_;
       index.back() = e_.algebra.affine(first_column, 1, column);
-      e_.prefetch(*dot_.operands[1], operand_access(e_.algebra, dot_, 1, index, {k}).index);
+      e_.prefetch(*dot_.operands[1],
+                  operand_access(e_.algebra, dot_, 1, index, within_sum(k)).index);
     }
   }
 
   void pack(Expr k_piece) {
     panel_->row_piece = k_piece;
     panel_->column_piece = sums_.column_piece;
-    if (dot_.get(attr::kRhsContractingDims)[0] == dot_.shape.rank() - 1) {
+    if (is_right_transposed(dot_)) {
       return panel_->fill_transposed(std::min(lanes_, 16),
                                      [&](Expr k, Expr column) { return factor(1, column, k); });
     }

@@ -31,7 +31,7 @@ class KernelWriter {
 
   void write() {
     const Instruction& root = *fusion_.root;
-    const Instruction* dot = find([](auto& op) { return op.is(kDot); });
+    const Instruction* dot = find(is_matrix_product);
     const Instruction* transpose = find(is_tiled_transpose);
     if (spec_.over_range) return emit([&](Emitter& e) { write_over_range(e); });
     if (root.is(kScatter)) return emit(write_scatter);
@@ -185,7 +185,7 @@ int useful_threads(const Computation& fusion, int available) {
   for (const Instruction* op : fusion.instructions) {
     if (op->is(OpClass::kReducing) && !as_scan(*op)) {
       work += static_cast<double>(first_array(op->shape).count()) *
-              static_cast<double>(product(extra_extents(*op))) * (op->is(kDot) ? 0.5 : 3);
+              static_cast<double>(product(extra_extents(*op))) * (is_matrix_product(*op) ? 0.5 : 3);
     } else if (op->shape.count() > 1) {
       work += count * (op->is(kParameter) ? 3 : op_info(op->opcode).cost);
     }
