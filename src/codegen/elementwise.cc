@@ -18,13 +18,23 @@ Val own_bits(Val x, int bits) {
   return bits < 8 ? as_unsigned(x) & ((1 << bits) - 1) : as_unsigned(x);
 }
 
+/// No processor divides vectors of integers, but floats of twice the width do so exactly.
+Val quotient(Val a, Val b) {
+  if (a.type.bits > 32 || std::max(a.type.lanes, b.type.lanes) == 1 || is_constant(b) ||
+      Function::current().machine().is_gpu)
+    return a / b;
+  const Type real = a.type.bits == 32 ? kFloat64 : kFloat32;
+  return cast(cast(cast(a, real) / cast(b, real), a.type.bits == 32 ? a.type : kI32), a.type);
+}
+
 Val divide_integers(Opcode op, Val a, Val b) {
   const Val by_zero = equal(b, 0);
   Val unsafe = by_zero;
   if (a.type.kind == Type::kSigned)
     unsafe = unsafe | (equal(b, -1) & equal(a, uint64_t{1} << (a.type.bits - 1)));
   const Val divisor = select(unsafe, 1, b);
-  return op == kDivide ? select(by_zero, -1, a / divisor) : select(by_zero, a, a % divisor);
+  const Val whole = quotient(a, divisor);
+  return op == kDivide ? select(by_zero, -1, whole) : select(by_zero, a, a - whole * divisor);
 }
 
 Val shift(Opcode op, Val a, Val b, int bits) {

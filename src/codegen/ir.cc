@@ -215,6 +215,13 @@ Val count_leading_zeros(Val a) {
           a.type};
 }
 
+Val any_lane(Val condition) {
+  return condition.type.lanes == 1 ? condition
+                                   : Val{builder().CreateOrReduce(condition.value), kBool};
+}
+
+bool is_constant(Val a) { return llvm::isa<llvm::Constant>(a.value); }
+
 Val call(const std::string& symbol, const Vals& operands) {
   llvm::Type* type = llvm_type(operands[0].type);
   const auto callee = state().function->getParent()->getOrInsertFunction(

@@ -99,6 +99,8 @@ Val mul_add(Operand a, Operand b, Operand c);
 /// An LLVM intrinsic such as `sqrt` or `ctpop` whose operands and result share a type.
 Val intrinsic(std::string_view name, Vals operands);
 Val count_leading_zeros(Val a);
+Val any_lane(Val condition);
+bool is_constant(Val a);
 /// A C function, such as one of libm's, whose operands and result share a type.
 Val call(const std::string& symbol, const Vals& operands);
 

@@ -107,6 +107,19 @@ Val library(std::string_view name, Vals operands) {
   return concatenate(pieces);
 }
 
+/// C's fmod. One fused multiply-add is exact while quotients are small; libm's loop does the rest.
+Val remainder(Val a, Val b) {
+  const Val x = intrinsic("fabs", {a}), y = intrinsic("fabs", {b});
+  const Val quotient = intrinsic("trunc", {x / y});  // It may have been rounded up by one.
+  const Val rest = intrinsic("fma", {-quotient, y, x});
+  const Val quick = intrinsic("copysign", {select(rest < 0, rest + y, rest), a});
+  const Val fails =
+      any_lane(~((quotient < (a.type.bits == 32 ? 0x1p23 : 0x1p52)) & (y < kInfinity)));
+  return Function::current().loop(
+      constant(kI64, int64_t{0}), cast(fails, kI64), 0, {quick},
+      [&](Val, const Vals&) { return Vals{library("fmod", {a, b})}; })[0];
+}
+
 std::string_view libm_name(Opcode op) {
   switch (op) {
     case Opcode::kCosine:
@@ -139,6 +152,9 @@ Val real_math(Opcode op, Val x, Val y) {
   if (op == Opcode::kSqrt) return intrinsic("sqrt", {x});
   if (op == Opcode::kRsqrt) return 1 / intrinsic("sqrt", {x});
   if (op == Opcode::kLogistic) return 1 / (real_math(Opcode::kExp, -x) + 1);
+  // Processors with narrower vectors may lack fused multiply-adds.
+  if (op == Opcode::kRemainder && Function::current().machine().vector_bytes > 16)
+    return remainder(x, y);
   if (x.type.bits == 32) {
     if (op == Opcode::kExp) return exp_f32(x);
     if (op == Opcode::kTanh) return tanh_f32(x);

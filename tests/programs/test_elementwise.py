@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from jax import lax
-from oracle import Program, assert_close, check, module, run, widened
+from oracle import Program, assert_close, check, module, normal, run, widened
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)]
 FLOAT8S = [
@@ -181,3 +181,20 @@ def test_a_comparison_may_name_its_order():
     zeros_and_nan = np.array([[-0.0, 1], [0, np.nan]], "float32")
     for order, want in [("TOTAL", True), ("PARTIAL", False)]:
         assert_close(run(module(body + order), *zeros_and_nan)[0], np.full((1, 2), want))
+
+
+@pytest.mark.parametrize("name", ["int8", "uint16", "int32", "uint32", "float32", "float64"])
+def test_division_of_random_bits(name):
+    """Vectors divide through floats, which must be exact also just beside a multiple."""
+    generator = np.random.default_rng(0)
+    x, y = np.frombuffer(generator.bytes(80_000), name).reshape(2, -1)
+    if "int" in name:
+        y = y >> generator.integers(0, 8 * y.itemsize, y.size).astype(name)
+        return check(lambda x, y: (lax.div(x, y), lax.rem(x, y), lax.rem(x * y - 1, y)), x, y)
+    near, by = normal((2, 5000), name)
+    multiples = np.round(near * 2.0 ** np.linspace(0, 60, 5000)).astype(name) * by
+    x, y = np.concatenate([x, multiples]), np.concatenate([y, by])
+    kind = f"f{8 * x.itemsize}[{x.size}]"
+    text = module(f"x = {kind} parameter(0) y = {kind} parameter(1) ROOT r = remainder(x, y)")
+    with np.errstate(all="ignore"):
+        assert_close(run(text, x, y)[0][0], np.fmod(x, y))
