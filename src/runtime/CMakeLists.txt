@@ -4,11 +4,9 @@ set(shoal_engine shoal_base $<IF:${shoal_is_executable},shoal_comm,shoal_comm_sh
 add_subdirectory(cpu)
 add_subdirectory(ffi)
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-
 shoal_layer(runtime collectives.cc command_buffer.cc instance.cc observers.cc peers.cc
   sized_messages.cc)
-target_link_libraries(shoal_runtime PUBLIC ${shoal_engine} PRIVATE OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
+target_link_libraries(shoal_runtime PUBLIC ${shoal_engine} PRIVATE shoal_routines nlohmann_json::nlohmann_json)
 shoal_depends_on_cuda(instance.cc)
 if(SHOAL_CUDA)
   shoal_layer(cuda_runtime cuda/communication.cc cuda/fft.cc cuda/gemm.cc cuda/instance.cc

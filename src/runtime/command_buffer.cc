@@ -1,12 +1,11 @@
 #include "runtime/command_buffer.h"
 
-#include <omp.h>
-
 #include <cstring>
 
 #include "base/fail.h"
 #include "base/scalar.h"
 #include "runtime/collectives.h"
+#include "runtime/cpu/workers.h"
 
 namespace shoal::runtime {
 namespace {
@@ -30,8 +29,7 @@ Command load(const KernelCall& call, Rank& rank) {
   const int threads = std::min(call.threads, rank.threads);
   if (threads == 1) return [kernel](void* const* buffers) { kernel(buffers, 0, 1); };
   return [kernel, threads](void* const* buffers) {
-#pragma omp parallel num_threads(threads)
-    kernel(buffers, omp_get_thread_num(), omp_get_num_threads());
+    run_team(threads, [kernel, buffers](int share, int shares) { kernel(buffers, share, shares); });
   };
 }
 

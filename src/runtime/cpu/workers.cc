@@ -1,24 +1,41 @@
 #include "runtime/cpu/workers.h"
 
 #include <hwy/aligned_allocator.h>
+#include <omp.h>
 
+#include <chrono>
 #include <exception>
 #include <new>
 
 namespace shoal::runtime {
 
-void share_among_threads(int threads, int64_t count,
-                         const std::function<void(int64_t, int64_t)>& work) {
-  const int shares = static_cast<int>(std::min<int64_t>(threads, count));
+void run_team(int threads, const std::function<void(int, int)>& work) {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kStall = std::chrono::milliseconds(1);
+  constexpr int kRestPerStall = 16;
+  thread_local Clock::time_point alone_until;
+  const Clock::time_point start = Clock::now();
+  if (start < alone_until) return work(0, 1);
+
   std::exception_ptr failure;
-#pragma omp parallel for num_threads(shares)
-  for (int share = 0; share < shares; ++share) {
+  Clock::duration own{};
+#pragma omp parallel num_threads(threads)
+  {
+    const int share = omp_get_thread_num();
+    const Clock::time_point begun = share == 0 ? Clock::now() : start;
     try {
-      work(count * share / shares, count * (share + 1) / shares);
+      work(share, omp_get_num_threads());
     } catch (...) {
 #pragma omp critical
       failure = std::current_exception();
     }
+    if (share == 0) own = Clock::now() - begun;
+  }
+  // OpenMP spins for a thread that has lost its core, which takes a time slice to come back.
+  const Clock::time_point end = Clock::now();
+  if (const auto lost = end - start - own * threads; lost > kStall) {
+    const bool is_again = start < alone_until + kRestPerStall * kStall;
+    alone_until = is_again ? end + kRestPerStall * lost : end;
   }
   if (failure) std::rethrow_exception(failure);
 }

@@ -13,14 +13,19 @@ constexpr int threads_worth(int threads, double work_ns) {
   return static_cast<int>(std::clamp<double>(work_ns / kLeastShareNs, 1, threads));
 }
 
-void share_among_threads(int threads, int64_t count,
-                         const std::function<void(int64_t, int64_t)>& work);
+/// Calls `work(share, shares)` on up to `threads` threads, and passes on an exception. While other
+/// work keeps the cores busy, the caller does it all.
+void run_team(int threads, const std::function<void(int, int)>& work);
 
-/// Calls `work(begin, end)` on equal shares of [0, count). Passes on an exception.
+/// Calls `work(begin, end)` on equal shares of [0, count).
 template <typename Work>
 void for_shares(int threads, int64_t count, const Work& work) {
-  if (threads > 1 && count > 1) return share_among_threads(threads, count, std::cref(work));
-  if (count > 0) work(int64_t{0}, count);
+  const auto part = [&](int share, int shares) {
+    work(count * share / shares, count * (share + 1) / shares);
+  };
+  if (threads > 1 && count > 1)
+    return run_team(static_cast<int>(std::min<int64_t>(threads, count)), std::cref(part));
+  if (count > 0) part(0, 1);
 }
 
 /// At least `bytes`, aligned for any vector, that the calling thread may use until it asks again.
