@@ -1,4 +1,4 @@
-// One rank of a job that a launcher has started: job_rank conformance | all-reduce | forever
+// One rank of a job that a launcher has started: job_rank conformance | all-reduce | forever [fork]
 #include <unistd.h>
 
 #include <cstdio>
@@ -15,6 +15,7 @@ int main(int argc, char** argv) try {
   for (const Scenario& scenario : scenarios()) {
     if (task == "conformance") scenario.run(world);
   }
+  if (argc > 2 && fork() == 0) _exit(static_cast<int>(sleep(100)));
   std::printf("rank %d of %d on host %d is process %d\n", world.rank(), world.size(),
               world.host_of(world.rank()), getpid());
   std::fflush(stdout);

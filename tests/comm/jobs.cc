@@ -1,7 +1,6 @@
 #include "comm/jobs.h"
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <array>
 #include <cstring>
@@ -22,10 +21,6 @@ namespace {
 
 void run_on_hosts(Kind kind, int ranks, const Body& body, double timeout_s) {
   [[maybe_unused]] static const int loopback = setenv("UCX_NET_DEVICES", "lo", 1);
-  rlimit files{};  // Each failed job keeps some.
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
   std::mutex mutex;
   std::map<std::string, std::string> values;
   const Store store{[&](const std::string& key, const std::string& value) {

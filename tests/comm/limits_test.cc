@@ -227,6 +227,33 @@ TEST(Topology, OneEdgeJoinsTwoSocketsOf32) {
   EXPECT_EQ(crossings, 1);
 }
 
+int64_t entries(const char* folder) { return std::distance(fs::directory_iterator(folder), {}); }
+
+TEST(Hosts, JobsLeaveNoSocketsHoweverTheyEnd) {
+  const Body endings[] = {
+      [](Communicator&) {},
+      [](Communicator& world) { run_trial(world, world, {.count = 300'000}); },
+      [](Communicator& world) {  // Some ranks leave while others connect to them.
+        const int nothing = 0;
+        if (world.rank() % 2 == 1)
+          world.send(&nothing, 1, ElementType::kS32, (world.rank() + 3) % world.size());
+      },
+      [](Communicator& world) {
+        const Trial trial(world, world, {.count = 1'000'000});
+        const Request request = world.start(trial.call());
+        if (world.rank() == 1) throw std::runtime_error("no disk");
+        world.barrier();
+      },
+  };
+  run_job(Kind::kTwoHosts, 2, endings[0]);
+  const int64_t descriptors = entries("/proc/self/fd");
+  for (int job = 0; job < 48; ++job) {
+    errors_of(job % 3 == 0 ? Kind::kHostPerRank : Kind::kTwoHosts, 4,
+              endings[job % std::size(endings)]);
+    ASSERT_EQ(entries("/proc/self/fd"), descriptors) << "after job " << job;
+  }
+}
+
 TEST(Large, TwoThousandJobsOnTwoHundredThreadsLeakNothing) {
   const auto run_jobs = [](int each) {
     std::vector<std::jthread> threads(200);
@@ -240,9 +267,6 @@ TEST(Large, TwoThousandJobsOnTwoHundredThreadsLeakNothing) {
         }
       });
     }
-  };
-  const auto entries = [](const char* folder) {
-    return std::distance(fs::directory_iterator(folder), {});
   };
   // The C library keeps some stacks and arenas, so only mappings of Shoal's sizes are counted.
   const auto mappings = [] {

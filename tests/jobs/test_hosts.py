@@ -35,8 +35,8 @@ def local_job():
         yield started
 
 
-def run_forever(job, placement, **variables):
-    ranks = job.start_all(placement, RANK, "forever", **variables)
+def run_forever(job, placement, *words, **variables):
+    ranks = job.start_all(placement, RANK, "forever", *words, **variables)
     for rank in ranks:
         assert "on host" in rank.stdout.readline(), rank.stderr.read()
     return ranks
@@ -130,6 +130,17 @@ def test_a_killed_rank_is_named_on_every_host(job):
     ranks.pop(3).kill()
     for rank in ranks:
         assert "rank 3" in error_of(rank)
+
+
+def test_a_lone_rank_is_killed_while_its_child_lives(job):
+    ranks = run_forever(job, [0, 1], "fork")
+    try:
+        ranks[1].kill()
+        assert ranks[0].wait(30) == 3
+    finally:
+        for rank in ranks:
+            os.killpg(rank.pid, signal.SIGKILL)
+    assert "rank 0 has lost rank 1" in error_of(ranks[0])
 
 
 def test_a_cut_link_is_named(job):

@@ -75,7 +75,6 @@ void Liaison::receive(const Wire::Packet& packet) {
       job_.finish(peer);
       return send(peer, Topic::kAnswer);
     case Topic::kFailure:
-
       peers_[peer].told = true;
       job_.fail(static_cast<int>(words[0]), static_cast<ErrorKind>(words[1]),
                 {reinterpret_cast<const char*>(packet.payload.data()), packet.payload.size()});

@@ -5,9 +5,13 @@
 #include <mutex>
 #include <utility>
 
+#include "comm/host/system.h"
 #include "comm/net/ucx.h"
 
 namespace shoal::comm {
+
+/// How long closing waits for UCX to finish, before and after it cuts the connections.
+constexpr double kSettleS = 0.1;
 
 struct Wire::Callbacks {
   static ucs_status_t arrived(void* self, const void* bytes, size_t header_bytes, void* data,
@@ -134,6 +138,7 @@ void Wire::send(int peer, Port port, const Words& words, std::span<const std::by
 
 void Wire::fetch(int peer, void* offer, std::span<std::byte> destination, void* token) {
   if (worker_ == nullptr) return;
+  endpoint_of(peer);  // Only closing it can cancel the transfer.
   Flight& flight = new_flight(peer, token);
   const ucp_request_param_t params{
       .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
@@ -184,19 +189,35 @@ bool Wire::poll() {
   return moved;
 }
 
+bool Wire::settle(double seconds) {
+  const ucp_request_param_t plain{};
+  for (const double end = now_s() + seconds; now_s() < end;) {
+    void* flush = ucx().ucp_worker_flush_nbx(worker_.get(), &plain);
+    if (flush == nullptr && idle()) return true;
+    do {
+      if (ucx().ucp_worker_progress(worker_.get()) == 0) usleep(50);
+    } while (UCS_PTR_IS_PTR(flush) && ucx().ucp_request_check_status(flush) == UCS_INPROGRESS &&
+             now_s() < end);
+    if (UCS_PTR_IS_PTR(flush)) ucx().ucp_request_free(flush);
+  }
+  return false;
+}
+
 void Wire::close() {
   if (worker_ == nullptr) return;
-  // UCX 1.13 aborts if a worker goes with a transfer open, or while it answers a new connection.
-  // An abandoned one may be doing either, so then it stays, closed and never polled again.
-  const bool unsafe = std::exchange(abandoned_, true);
-  if (!unsafe && idle()) return worker_.reset();
+  abandoned_ = true;
+  receivers_[static_cast<size_t>(Port::kControl)] = [](const Packet&) {};
+  // UCX 1.13 aborts if a worker goes with a transfer open, or while it sets up a connection.
+  if (idle() && settle(kSettleS)) return worker_.reset();
   const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                   .flags = UCP_EP_CLOSE_FLAG_FORCE};
-  for (const Peer& peer : peers_) {
-    void* request =
-        peer.endpoint != nullptr ? ucx().ucp_ep_close_nbx(peer.endpoint, &force) : nullptr;
+  for (Peer& peer : peers_) {
+    ucp_ep* endpoint = std::exchange(peer.endpoint, nullptr);
+    void* request = endpoint != nullptr ? ucx().ucp_ep_close_nbx(endpoint, &force) : nullptr;
     if (UCS_PTR_IS_PTR(request)) ucx().ucp_request_free(request);
   }
+  if (settle(kSettleS)) return worker_.reset();
+  // It stays, closed and never polled again.
   static auto& stuck = *new std::forward_list<std::shared_ptr<void>>;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);

@@ -101,6 +101,8 @@ class Wire {
   void launched(Flight& flight, void* request);
   void land(Flight& flight, int status);
   void lose(int peer, int status);
+  /// Polls until nothing is under way, if that takes less than `seconds`.
+  bool settle(double seconds);
   void arrive(const Header& header, std::span<const std::byte> payload, void* offer);
   void deliver(const Header& header, std::span<const std::byte> payload, void* offer);
 
