@@ -11,8 +11,8 @@ shoal_layer(comm
   algorithms/collective.cc algorithms/direct.cc algorithms/pipeline.cc algorithms/two_shot.cc
   algorithms/variable.cc
   across/hierarchy.cc across/moves.cc across/reductions.cc across/small.cc
-  engine/brief.cc engine/check.cc engine/engine.cc engine/goal.cc engine/lane.cc engine/progress.cc
-  engine/signature.cc
+  engine/brief.cc engine/check.cc engine/ending.cc engine/engine.cc engine/goal.cc engine/lane.cc
+  engine/progress.cc engine/signature.cc engine/waiting.cc
   bootstrap/children.cc bootstrap/coordinator.cc bootstrap/join.cc bootstrap/launchers.cc
   bootstrap/meeting.cc bootstrap/pmix.cc bootstrap/rank_table.cc bootstrap/roll_call.cc
   bootstrap/run_ranks.cc

@@ -77,10 +77,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
     if (state_.busy.exchange(true)) lock_contended();
   }
   void unlock() { state_.busy.store(false, std::memory_order_release); }
-  void lock_contended();
-  [[noreturn]] void give_up();
-  void quiesce();
-  void say_goodbye();
 
   /// The short cut for small calls, which need not have been checked.
   Lane::Brief try_brief(Lane& lane, const Call& call, bool blocking);
@@ -88,6 +84,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void publish(CallName name) {
     state_.last_call.store(std::bit_cast<uint64_t>(name), std::memory_order_relaxed);
   }
+  void sweep();
+
+  // waiting.cc
+  void lock_contended();
   /// Advances every call; true if anything happened.
   bool poll(bool thorough = false);
   int publish_cpu();
@@ -99,7 +99,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void wait(Goal& goal, bool brief = false);
   /// Polls, and if the goal is still not reached, shows it to `watch`.
   bool poll_watching(Goal& goal, Watch& watch);
-  void sweep();
+
+  // ending.cc
+  [[noreturn]] void give_up();
+  void quiesce();
+  void say_goodbye();
 
   // progress.cc
   void rouse_helper();
