@@ -6,7 +6,7 @@ shoal_layer(comm
   host/limits.cc host/patience.cc host/placement.cc host/system.cc
   kernels/combine.cc kernels/copy.cc kernels/reduce.cc
   shm/board.cc shm/flag_tree.cc shm/heap.cc shm/job.cc shm/outbox.cc shm/segment.cc
-  net/liaison.cc net/ucx.cc net/wire.cc
+  net/liaison.cc net/sockets.cc net/ucx.cc net/wire.cc
   messages/messenger.cc
   algorithms/collective.cc algorithms/direct.cc algorithms/pipeline.cc algorithms/two_shot.cc
   algorithms/variable.cc

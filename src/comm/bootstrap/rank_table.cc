@@ -19,6 +19,8 @@ using nlohmann::json;
 
 constexpr size_t kMaxBytes = 16 * kMiB;
 constexpr int kMaxDepth = 32;
+constexpr int kMaxContainers = 100'000;
+constexpr size_t kMaxTextBytes = 1024;
 
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
@@ -47,6 +49,7 @@ class Field {
 
   std::vector<Field> items() const {
     if (value_ == nullptr || !value_->is_array()) refuse("is not a list");
+    if (value_->size() > kMaxContainers) refuse("is too long");
     std::vector<Field> items;
     for (const json& item : *value_)
       items.emplace_back(&item, fmt::format("{}[{}]", path_, items.size()), file_);
@@ -55,6 +58,8 @@ class Field {
 
   std::string text() const {
     if (!*this || value_->is_structured()) refuse("is not text");
+    if (value_->is_string() && value_->get_ref<const std::string&>().size() > kMaxTextBytes)
+      refuse(fmt::format("is longer than {} bytes", kMaxTextBytes));
     return value_->is_string() ? std::string(trimmed(value_->get_ref<const std::string&>()))
                                : value_->dump();
   }
@@ -167,11 +172,18 @@ json parse_json(std::string_view text, const std::string& name) try {
     bad_input("{}: a rank table has at most {} MiB", name, kMaxBytes / kMiB);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     bad_input("{}: it is UTF-16; save it as UTF-8", name);
-  const auto limit = [&](int depth, json::parse_event_t, json&) {
+  // This pass keeps nothing: with a callback, keeping a list of objects takes quadratic time.
+  int containers = 0;
+  const auto limit = [&](int depth, json::parse_event_t event, json&) {
     if (depth > kMaxDepth) bad_input("{}: it nests deeper than {} levels", name, kMaxDepth);
-    return true;
+    const bool opens =
+        event == json::parse_event_t::object_start || event == json::parse_event_t::array_start;
+    if (opens && ++containers > kMaxContainers)
+      bad_input("{}: it has more than {} objects and lists", name, kMaxContainers);
+    return false;
   };
-  return json::parse(text, limit, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  std::ignore = json::parse(text, limit, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  return json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 } catch (const json::exception& error) {
   const std::string_view why = error.what();
   bad_input("{}: {}", name, why.substr(why.find("] ") + 2, 300));

@@ -1,22 +1,19 @@
 #include "comm/net/ucx.h"
 
 #include <dlfcn.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <pthread.h>
 #include <ucs/debug/log_def.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <mutex>
 #include <string>
 
 #include "base/fail.h"
 #include "base/library.h"
+#include "comm/net/sockets.h"
 
 namespace shoal::comm {
 namespace {
@@ -33,21 +30,6 @@ ucs_log_func_rc_t keep_complaint(const char* /*file*/, unsigned /*line*/, const 
   const std::lock_guard lock(complaint_mutex);
   std::vsnprintf(complaint, sizeof(complaint), format, arguments);
   return UCS_LOG_FUNC_RC_STOP;
-}
-
-/// UCX does not tell which sockets are its own, so they are marked by an unusual, harmless setting.
-constexpr char kMarkedSynCount[] = "23";
-
-/// In a forked child, whose copies would hide its parent's death from the other hosts.
-void close_marked_sockets() {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-    const int descriptor = std::stoi(entry.path().filename());
-    int count = 0;
-    socklen_t bytes = sizeof(count);
-    getsockopt(descriptor, IPPROTO_TCP, TCP_SYNCNT, &count, &bytes);
-    if (std::to_string(count) == kMarkedSynCount) close(descriptor);
-  }
 }
 
 Ucx load() {
@@ -87,7 +69,7 @@ constexpr Setting kSettings[] = {
     {"UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "80k"},
     {"UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "80k"},
     {"UCX_TCP_CONN_NB", "CONN_NB", "y"},
-    {"UCX_TCP_SYN_CNT", "SYN_CNT", kMarkedSynCount},
+    {"UCX_TCP_KEEPCNT", "KEEPCNT", kMarkedProbeCount},
 };
 
 }  // namespace

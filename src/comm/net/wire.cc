@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "comm/host/system.h"
+#include "comm/net/sockets.h"
 #include "comm/net/ucx.h"
 
 namespace shoal::comm {
@@ -54,6 +55,7 @@ Wire::Wire(int rank, int size)
     : rank_(rank), context_(open_ucx_context(size), ucx().ucp_cleanup), peers_(size) {
   const ucp_worker_params_t params{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                    .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  const std::vector<int> older = tcp_sockets();
   ucp_worker_h worker = nullptr;
   check_ucx(ucx().ucp_worker_create(context_.get(), &params, &worker), "open the network");
   worker_ = {worker, ucx().ucp_worker_destroy};
@@ -70,6 +72,7 @@ Wire::Wire(int rank, int size)
   check_ucx(ucx().ucp_worker_get_address(worker, &address, &bytes), "find this rank's address");
   address_.assign(reinterpret_cast<const char*>(address), bytes);
   ucx().ucp_worker_release_address(worker, address);
+  mark_listeners(address_, older);
 }
 
 Wire::~Wire() { close(); }
