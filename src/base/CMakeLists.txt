@@ -1,4 +1,5 @@
-shoal_layer(base call_attributes.cc dims.cc fail.cc float_codec.cc library.cc random.cc rows.cc scalar.cc)
+shoal_layer(base call_attributes.cc dims.cc fail.cc float_codec.cc library.cc random.cc
+  rank_lists.cc rows.cc scalar.cc)
 shoal_for_each_isa(rows.cc)
 target_link_libraries(shoal_base PUBLIC fmt::fmt ${CMAKE_DL_LIBS} PRIVATE hwy::hwy)
 

@@ -3,7 +3,10 @@
 namespace shoal {
 
 void throw_error(ErrorKind kind, fmt::string_view format, fmt::format_args args) {
-  const std::string message = fmt::vformat(format, args);
+  constexpr size_t kMostBytes = 16 << 10;  // It may quote a name of any length.
+  std::string message = fmt::vformat(format, args);
+  if (message.size() > kMostBytes)
+    message.replace(kMostBytes / 2, message.size() - kMostBytes, " ... ");
   throw Error(kind, kind == ErrorKind::kInternal ? "a bug in Shoal: " + message : message);
 }
 

@@ -58,7 +58,7 @@ void print_ops(const runtime::Timeline& timeline, int64_t runs) {
 
 int bench_program(const ProgramFlags& flags) {
   ProgramJob job(flags);
-  const std::vector<NpzArray> expected = read_expected(flags, job.program());
+  const std::vector<NpzArray> expected = job.read_expected();
   return job.start([&](Communicator& world) {
     auto instance = runtime::load(job.program(), world);
     job.fill_parameters(*instance, world.rank());

@@ -1,7 +1,6 @@
 #include "cli/npz.h"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 #include <zip.h>
 
 #include <charconv>
@@ -9,6 +8,7 @@
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/huge_pages.h"
 #include "base/rows.h"
 #include "base/scalar.h"
 #include "cli/npy_header.h"
@@ -37,12 +37,9 @@ std::string describe(const NpzArray& array) {
   return fmt::format("{}: array '{}'", array.file, array.name);
 }
 
-/// In huge pages where it is large: faulting in small ones takes longer than reading the file.
 std::unique_ptr<std::byte[]> allocate(size_t bytes) {
-  constexpr size_t kHugeBytes = 2 << 20;
   auto memory = std::make_unique_for_overwrite<std::byte[]>(bytes);
-  const size_t lead = -reinterpret_cast<uintptr_t>(memory.get()) % kHugeBytes;
-  if (bytes > lead + kHugeBytes) madvise(&memory[lead], bytes - lead, MADV_HUGEPAGE);
+  prefer_huge_pages(memory.get(), bytes);
   return memory;
 }
 
@@ -108,7 +105,9 @@ void from_fortran_order(NpzArray& array) {
   array.bytes = std::move(ordered);
 }
 
-NpzArray read_member(zip_t* archive, zip_uint64_t index, const std::string& path) {
+/// Takes its size from `room_bytes`.
+NpzArray read_member(zip_t* archive, zip_uint64_t index, const std::string& path,
+                     uint64_t& room_bytes) {
   zip_stat_t stat;
   const Member member(zip_fopen_index(archive, index, 0));
   if (!member || zip_stat_index(archive, index, 0, &stat) != 0) {
@@ -143,6 +142,11 @@ NpzArray read_member(zip_t* archive, zip_uint64_t index, const std::string& path
   if (bound > 0x1p62 || product(array.dims) * array.element_bytes != left) {
     bad_input("{} has shape [{}] but {} bytes of data", where, fmt::join(array.dims, ","), left);
   }
+  if (left > room_bytes) {
+    bad_input("{} has shape [{}], which is more than the program can use or the memory can hold",
+              where, fmt::join(array.dims, ","));
+  }
+  room_bytes -= left;
   array.bytes = allocate(left);
   read_into(array.bytes.get(), left);
   // Reading on past the end makes libzip compare the checksum.
@@ -163,11 +167,11 @@ uint64_t argument_number(const NpzArray& array) {
 
 }  // namespace
 
-std::vector<NpzArray> read_npz(const std::string& path) {
+std::vector<NpzArray> read_npz(const std::string& path, uint64_t most_bytes) {
   const Archive archive = open_archive(path);
   std::vector<NpzArray> arrays;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
-    arrays.push_back(read_member(archive.get(), i, path));
+    arrays.push_back(read_member(archive.get(), i, path, most_bytes));
   }
   std::ranges::stable_sort(arrays, {}, argument_number);
   return arrays;

@@ -20,8 +20,9 @@ struct NpzArray {
   std::unique_ptr<std::byte[]> bytes;  ///< Row-major and little-endian, however they were saved.
 };
 
-/// The arrays in the order of `numpy.savez`'s arguments: positional ones, then keywords.
-std::vector<NpzArray> read_npz(const std::string& path);
+/// The arrays in the order of `numpy.savez`'s arguments: positional ones, then keywords. A file
+/// that holds more than `most_bytes` is refused before they are read.
+std::vector<NpzArray> read_npz(const std::string& path, uint64_t most_bytes = UINT64_MAX);
 
 /// One rank's value, converted as it is read. Floats are rounded; an integer must fit exactly.
 class NpzValue {

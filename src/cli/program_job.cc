@@ -109,11 +109,33 @@ ProgramJob::ProgramJob(const ProgramFlags& flags) : flags_(flags) {
         *options.solo_rank));
 }
 
+std::vector<NpzArray> ProgramJob::read_arrays(const std::string& path,
+                                              const std::vector<runtime::Argument>& wanted) const {
+  constexpr double kWidestElementBytes = 16;
+  double most_bytes = 256 << 20;  // So that a file that is only a little wrong gets a closer look.
+  for (const runtime::Argument& each : wanted)
+    most_bytes += kWidestElementBytes * whole_job_ranks_ * product(each.type.dims);
+  return read_npz(path,
+                  static_cast<uint64_t>(std::min<double>(most_bytes, available_memory_bytes())));
+}
+
+std::vector<NpzArray> ProgramJob::read_expected() const {
+  if (flags_.expect.empty()) return {};
+  std::vector<NpzArray> expected = read_arrays(flags_.expect, program_.results);
+  const auto lists = std::ranges::count_if(
+      expected, [](const NpzArray& array) { return array.name.ends_with(kSizesSuffix); });
+  const size_t results = program_.results.size();
+  if (expected.size() != results && expected.size() - lists != results)
+    bad_input("{} holds {} arrays, but the program gives {}", flags_.expect, expected.size(),
+              results);
+  return expected;
+}
+
 void ProgramJob::read_inputs() {
   if (flags_.input.empty()) return;
   const bool has_bounds = std::ranges::any_of(
       program_.parameters, [](const runtime::Argument& each) { return each.type.bounded != 0; });
-  for (NpzArray& array : read_npz(flags_.input))
+  for (NpzArray& array : read_arrays(flags_.input, program_.parameters))
     (has_bounds && array.name.ends_with(kSizesSuffix) ? input_sizes_ : inputs_)
         .push_back(std::move(array));
   if (inputs_.size() != program_.parameters.size()) {

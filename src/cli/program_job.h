@@ -40,6 +40,9 @@ class ProgramJob {
   /// Runs `body` on each rank, or on this process's own under a launcher. Returns rank 0's status.
   int start(const std::function<int(Communicator&)>& body);
 
+  /// Of --expect; empty without it.
+  std::vector<NpzArray> read_expected() const;
+
   void fill_parameter(runtime::Instance& instance, int rank, size_t i) const;
   void fill_parameters(runtime::Instance& instance, int rank) const;
   /// Frees the input's arrays. Call it on each rank, once all have filled their parameters.
@@ -48,6 +51,8 @@ class ProgramJob {
   }
 
  private:
+  std::vector<NpzArray> read_arrays(const std::string& path,
+                                    const std::vector<runtime::Argument>& wanted) const;
   void read_inputs();
   /// Of one rank's value of a bounded parameter, which the file stores with `stored` sizes.
   Dims true_sizes(const NpzArray& array, const Dims& stored, int rank) const;
@@ -63,8 +68,6 @@ class ProgramJob {
 /// Where the ranks' values of `arr_0` differ in size, `arr_0_sizes` has a row of sizes for each.
 inline constexpr std::string_view kSizesSuffix = "_sizes";
 
-/// Of --expect; empty without it.
-std::vector<NpzArray> read_expected(const ProgramFlags& flags, const runtime::Program& program);
 /// Collective over `all`. Serves --output and --expect, and returns the exit status.
 int save_and_compare(const ProgramFlags& flags, const Communicator& world, const Group& all,
                      const runtime::Program& program, runtime::Instance& instance,

@@ -138,25 +138,12 @@ int save_and_compare(const ProgramFlags& flags, const Communicator& world, const
   return difference ? kMissedExpectation : 0;
 }
 
-std::vector<NpzArray> read_expected(const ProgramFlags& flags, const runtime::Program& program) {
-  std::vector<NpzArray> expected =
-      flags.expect.empty() ? std::vector<NpzArray>() : read_npz(flags.expect);
-  const auto lists = std::ranges::count_if(
-      expected, [](const NpzArray& array) { return array.name.ends_with(kSizesSuffix); });
-  if (!flags.expect.empty() && expected.size() != program.results.size() &&
-      expected.size() - lists != program.results.size()) {
-    bad_input("{} holds {} arrays, but the program gives {}", flags.expect, expected.size(),
-              program.results.size());
-  }
-  return expected;
-}
-
 int run_program(const ProgramFlags& flags) {
   expect_writable(flags.output);
   expect_writable(flags.trace);
   ProgramJob job(flags);
   const runtime::Program& program = job.program();
-  const std::vector<NpzArray> expected = read_expected(flags, program);
+  const std::vector<NpzArray> expected = job.read_expected();
 
   return job.start([&](Communicator& world) {
     runtime::Timeline timeline(world, kMostTraceEvents);

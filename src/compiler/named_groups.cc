@@ -30,7 +30,7 @@ bool has_named_groups(const runtime::Program& program) {
 void bind_groups(runtime::Program& program, const NamedGroups& groups) {
   for_each_use(program.thunks, [&](const runtime::Thunk& thunk, auto& action) {
     const auto given = groups.find(action.group_name);
-    const Dims& declared = action.groups[0];
+    const Dims& declared = (*action.groups)[0];
     const std::string fault =
         given != groups.end()
             ? hlo::members_fault(given->second, std::ssize(declared), program.ranks)

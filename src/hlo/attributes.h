@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/rank_lists.h"
 #include "hlo/shape.h"
 
 namespace shoal::hlo {
@@ -59,8 +60,12 @@ using Aliases = std::vector<Alias>;
 using Shapes = std::vector<Shape>;
 using Dictionary = std::map<std::string, std::string, std::less<>>;
 
-using AttributeValue = std::variant<bool, int64_t, Dims, Groups, std::string, Verbatim, Slice,
+using AttributeValue = std::variant<bool, int64_t, Dims, RankLists, std::string, Verbatim, Slice,
                                     Padding, Window, ConvLabels, Aliases, Shapes, Dictionary>;
+
+/// The alternative that holds a T.
+template <typename T>
+using Held = std::conditional_t<std::is_same_v<T, Groups>, RankLists, T>;
 
 struct Attribute {
   std::string_view name;
@@ -72,7 +77,7 @@ template <typename T>
 struct Key {
   std::string_view name;
   Attribute operator()(T value) const {
-    return {name, AttributeValue(std::in_place_type<T>, std::move(value))};
+    return {name, AttributeValue(std::in_place_type<Held<T>>, std::move(value))};
   }
 };
 
@@ -162,7 +167,8 @@ class Attributes {
   const T& get(Key<T> key) const {
     static const T absent{};
     const AttributeValue* value = find(key.name);
-    return value != nullptr ? std::get<T>(*value) : absent;
+    if (value == nullptr) return absent;
+    return std::get<Held<T>>(*value);
   }
   template <typename T>
   T get_or(Key<T> key, const std::type_identity_t<T>& absent) const {

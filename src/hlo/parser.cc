@@ -112,7 +112,7 @@ class Parser {
 
   template <typename T>
   T parse_as() {
-    AttributeValue value(std::in_place_type<T>);
+    AttributeValue value(std::in_place_type<Held<T>>);
     parse_value(scanner_, value);
     return std::get<T>(std::move(value));
   }

@@ -95,6 +95,8 @@ std::string print(const std::vector<T>& items) {
   return "{" + join(items, ",", [](const T& item) { return print(item); }) + "}";
 }
 
+std::string print(const RankLists& lists) { return print(*lists); }
+
 void print_elements(const Shape& shape, int64_t dim, const std::byte*& element, std::string& text) {
   if (dim == shape.rank()) {
     text += element_to_string(shape.type, element);

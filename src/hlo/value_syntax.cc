@@ -114,7 +114,7 @@ void parse(Scanner& scanner, bool& value) {
 
 void parse(Scanner& scanner, int64_t& value) { value = scanner.integer(); }
 void parse(Scanner& scanner, Dims& value) { value = scanner.integers(); }
-void parse(Scanner& scanner, Groups& value) { value = parse_groups(scanner); }
+void parse(Scanner& scanner, RankLists& value) { value = parse_groups(scanner); }
 void parse(Scanner& scanner, std::string& value) { value = scanner.quoted(); }
 
 void parse(Scanner& scanner, Verbatim& value) {

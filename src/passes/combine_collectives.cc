@@ -59,7 +59,7 @@ void combine(Builder& b, const Instructions& members) {
 
 void combine_collectives(Module& module) {
   for (Computation* computation : sequential_computations(module)) {
-    using Key = std::tuple<int, Opcode, std::optional<Opcode>, Groups>;
+    using Key = std::tuple<int, Opcode, std::optional<Opcode>, RankLists>;
     std::map<Key, std::vector<Instructions>> batches;
     std::vector<int> depths(computation->instructions.size());
     int deepest = 0;

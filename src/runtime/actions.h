@@ -6,7 +6,7 @@
 #include <optional>
 #include <variant>
 
-#include "base/dims.h"
+#include "base/rank_lists.h"
 #include "runtime/thunk.h"
 #include "shoal/comm.h"
 
@@ -67,7 +67,7 @@ struct Branch {
 /// Its buffers are the operands, then the results. A rank that gets nothing gets zeros.
 struct Collective {
   Operation operation = Operation::kBarrier;
-  std::vector<Dims> groups;  ///< For a permute, its source-target pairs.
+  RankLists groups;  ///< For a permute, its source-target pairs.
   std::vector<ArrayType> operands, results;
   Reduction reduction = Reduction::kSum;
   KernelId reducer = 0;  ///< For Reduction::kCustom: a kernel of (a, b, result) over a range.
@@ -82,7 +82,7 @@ struct FinishCollective {};
 
 /// Its buffers are HLO's six operands, with s64 offsets and sizes, and the result over operand 1.
 struct RaggedAllToAll {
-  std::vector<Dims> groups;
+  RankLists groups;
   ArrayType input, output;
   int64_t entries;
 };
@@ -91,7 +91,7 @@ struct RaggedAllToAll {
 struct StartTransfer {
   bool sends = false;
   ArrayType array;
-  std::vector<Dims> pairs;
+  RankLists pairs;
   /// If not empty: for each pair, the first and last execution that transfers anything.
   std::vector<Dims> valid_executions;
   bool staged = false;
@@ -107,7 +107,7 @@ struct EndTransfer {
 /// four lists of a Call, and then the output and its number of rows. All numbers are s64.
 struct Exchange {
   Operation operation;
-  std::vector<Dims> groups;
+  RankLists groups;
   std::string group_name;
   ArrayType input, output;
   std::array<size_t, 4> list_lengths;  ///< Send counts and offsets, then those to receive.
@@ -119,7 +119,7 @@ struct Exchange {
 /// those of a receive, which waits, (peer, data, sizes).
 struct ShapedTransfer {
   bool sends;
-  std::vector<Dims> groups;
+  RankLists groups;
   std::string group_name;
   ArrayType array;
   int64_t tag;

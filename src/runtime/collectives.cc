@@ -93,7 +93,7 @@ CollectiveCall::CollectiveCall(const Collective& collective, int rank) {
   for (size_t i = 0; i < collective.operands.size(); ++i) {
     int64_t count =
         std::min(product(collective.operands[i].dims), product(collective.results[i].dims));
-    if (call.operation == Operation::kAllToAll) count /= std::ssize(collective.groups[0]);
+    if (call.operation == Operation::kAllToAll) count /= std::ssize((*collective.groups)[0]);
     tensors.push_back({nullptr, nullptr, static_cast<size_t>(count), collective.operands[i].type});
   }
   call.count = tensors[0].count;
@@ -154,7 +154,7 @@ Command load(const StartTransfer& start, Rank& rank) {
   const Dims* pair = pair_of(start.pairs, side, rank.world.rank());
   Dims valid{0, pair != nullptr ? INT64_MAX : -1};
   if (pair != nullptr && !start.valid_executions.empty())
-    valid = start.valid_executions[pair - start.pairs.data()];
+    valid = start.valid_executions[pair - (*start.pairs).data()];
 
   return [&spec = start, &rank, call = call_of(start, rank.world.rank()), valid, side,
           run = int64_t{-1}, execution = int64_t{0}](void* const* buffers) mutable {

@@ -39,13 +39,18 @@ void say_hello(const Fd& guest) {
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t bytes) {
-  static const sockaddr_in address = free_address();
+  // The addresses of loopback take turns, or closed connections would use up all the ports.
+  static sockaddr_in address = free_address();
+  static uint32_t turn = 0;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK + turn++ % 250);
   const shoal::Store store = shoal::comm::connect_to_coordinator(
-      {"127.0.0.1:" + std::to_string(ntohs(address.sin_port)), 2}, 0, {.timeout_s = 10});
+      {std::string(inet_ntoa(address.sin_addr)) + ":" + std::to_string(ntohs(address.sin_port)), 2},
+      0, {.timeout_s = 10});
   store.set("key", "value");
   const Fd guest = open_socket();
-  if (connect(guest.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0)
-    std::abort();
+  shoal::comm::checked(
+      connect(guest.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)),
+      "connect");
   if (bytes % 4 != 0) say_hello(guest);
   send(guest.get(), data, bytes, MSG_NOSIGNAL);
   shutdown(guest.get(), SHUT_WR);

@@ -124,7 +124,7 @@ Command Communication::load(const Thunk& thunk, const Exchange& exchange,
 /// have to hold both ends, so these are enqueued one by one.
 Step Communication::load(const StartTransfer& start, const Buffers& buffers, EnqueueOptions options,
                          std::optional<Backend>& backend) {
-  for (const Dims& pair : start.pairs)
+  for (const Dims& pair : *start.pairs)
     device_.comm.connect(static_cast<int>(pair[0]), static_cast<int>(pair[1]));
   Call call = call_of(start, device_.comm.rank());
   const int peer = start.sends ? call.target : call.source;
