@@ -30,7 +30,7 @@ function(shoal_extension name library)
   endif()
 endfunction()
 
-shoal_layer(python_arrays bindings/arrays.cc)
+shoal_layer(python_arrays bindings/arrays.cc bindings/result_pool.cc)
 shoal_extension(_comm shoal_comm_shared bindings/calls.cc bindings/comm.cc)
 get_target_property(nanobind_library _comm LINK_LIBRARIES)
 list(GET nanobind_library 0 nanobind_library)

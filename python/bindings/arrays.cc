@@ -6,10 +6,11 @@
 #include <numpy/arrayobject.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 
 #include "base/fail.h"
+#include "base/huge_pages.h"
+#include "result_pool.h"
 
 namespace shoal::python {
 namespace {
@@ -214,20 +215,18 @@ Array array_at(void* data, ElementType type, std::span<const int64_t> dims, nb::
 }
 
 Array new_array(const Array& model, std::span<const int64_t> dims) {
+  const size_t bytes = product(dims) * bytes_of(model.type);
   if (model.library == Library::kTorch) {
     nb::list shape;
     for (const int64_t size : dims) shape.append(size);
-    return input_array(model.object.attr("new_empty")(shape));
+    Array array = input_array(model.object.attr("new_empty")(shape));
+    prefer_huge_pages(array.data, bytes);
+    return array;
   }
   if (model.library == Library::kNumpy) {
     return view_numpy(numpy_array(nullptr, model.type, dims, nullptr, 0, {}));
   }
-  constexpr size_t kAlignment = 64;  // JAX copies what is less aligned.
-  const size_t lines = product(dims) * bytes_of(model.type) / kAlignment + 1;
-  void* data = std::aligned_alloc(kAlignment, lines * kAlignment);
-  if (data == nullptr) throw std::bad_alloc();
-  Array array = array_at(data, model.type, dims,
-                         nb::capsule(data, [](void* held) noexcept { std::free(held); }));
+  Array array = std::make_shared<ResultPool>(bytes)->take(model.type, dims);
   array.library = Library::kJax;
   return array;
 }

@@ -1,56 +1,9 @@
 #include "runner.h"
 
-#include <sys/mman.h>
-
 #include "base/fail.h"
+#include "result_pool.h"
 
 namespace shoal::python {
-
-/// The memory of one result. A loop gets back the blocks of its earlier turns, and so touches no
-/// new pages. All of it runs under the GIL.
-class ResultPool : public std::enable_shared_from_this<ResultPool> {
- public:
-  /// Threads reach any memory. A process takes it from `world`, so that peers read it in place.
-  ResultPool(size_t bytes, std::shared_ptr<Communicator> world)
-      : bytes_(bytes), world_(std::move(world)) {}
-  ~ResultPool() {
-    for (void* data : spare_) release(data);
-  }
-
-  Array take(const ArrayType& type) {
-    void* data = spare_.empty() ? allocate() : spare_.back();
-    if (!spare_.empty()) spare_.pop_back();
-    const nb::capsule owner(new Loan{shared_from_this(), data},
-                            [](void* loan) noexcept { delete static_cast<Loan*>(loan); });
-    return array_at(data, type.type, type.dims, owner);
-  }
-
- private:
-  static constexpr size_t kMostSpare = 2;
-
-  struct Loan {
-    std::shared_ptr<ResultPool> pool;
-    void* data;
-    ~Loan() {
-      pool->spare_.size() < kMostSpare ? pool->spare_.push_back(data) : pool->release(data);
-    }
-  };
-
-  void* allocate() const {
-    if (world_ != nullptr) return world_->allocate(bytes_);
-    constexpr int64_t kHugePageBytes = 2 << 20;
-    const int64_t alignment = bytes_ < 2 * kHugePageBytes ? 64 : kHugePageBytes;
-    void* data = std::aligned_alloc(alignment, round_up(std::max<int64_t>(bytes_, 1), alignment));
-    if (data == nullptr) throw std::bad_alloc();
-    if (alignment == kHugePageBytes) madvise(data, bytes_, MADV_HUGEPAGE);
-    return data;
-  }
-  void release(void* data) const { world_ != nullptr ? world_->free(data) : std::free(data); }
-
-  const size_t bytes_;
-  const std::shared_ptr<Communicator> world_;
-  std::vector<void*> spare_;
-};
 
 struct Runner::Loaded {
   std::shared_ptr<Team> team;
@@ -200,7 +153,8 @@ const void* Runner::padded(Frame& frame, size_t index, int local, const Array& a
   frame.argument_sizes.resize(local_ranks_);
   frame.argument_sizes[local].emplace_back(index, sizes);
   if (sizes == wanted.dims) return data;
-  std::byte* room = frame.arguments.emplace_back(padding_pools_[index]->take(wanted)).data;
+  std::byte* room =
+      frame.arguments.emplace_back(padding_pools_[index]->take(wanted.type, wanted.dims)).data;
   copy_corner(wanted.type, sizes, data, sizes, room, wanted.dims);
   return room;
 }
@@ -225,7 +179,7 @@ Array Runner::bind_result(Frame& frame, size_t index, bool donate) const {
   const bool takes_over = donor != nullptr && result.type.bounded == 0 && donor->writable &&
                           donor->type == result.type.type &&
                           std::ranges::equal(donor->dims, result.type.dims);
-  Array array = takes_over ? *donor : result.pool->take(result.type);
+  Array array = takes_over ? *donor : result.pool->take(result.type.type, result.type.dims);
   for (int local = 0; local < local_ranks_; ++local) {
     frame.results[local * results_.size() + index] = array.data + local * result.rank_bytes;
   }
