@@ -1,9 +1,7 @@
 """Times Shoal's Python calls on tiny arrays, and prints the tables of docs/python.md and jax.md."""
 
 import runpy
-import statistics
 import time
-import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,26 +15,11 @@ import shoal.jax
 import torch
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from timing import medians_us, row
 from workloads import AXIS, RANKS, WORKLOADS
 
 ADD = """HloModule add
 ENTRY main { a = f32[2] parameter(0) b = f32[2] parameter(1) ROOT c = f32[2] add(a, b) }"""
-
-
-def medians_us(*calls: Callable[[], object]) -> list[float]:
-    """The calls take turns, in batches of 20 ms."""
-    for call in calls:
-        call()
-    sizes = [max(int(0.02 / min(timeit.repeat(call, number=1, repeat=3))), 2) for call in calls]
-    rounds = [
-        [timeit.timeit(call, number=size) / size for call, size in zip(calls, sizes, strict=True)]
-        for _ in range(9)
-    ]
-    return [1e6 * statistics.median(times) for times in zip(*rounds, strict=True)]
-
-
-def row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
 
 
 def own_calls() -> None:
