@@ -6,6 +6,7 @@ Prints the tables of docs/operation-speed.md. Each cell goes to standard error a
 import argparse
 import statistics
 import sys
+import time
 from collections import defaultdict
 from functools import partial
 from itertools import product
@@ -69,6 +70,7 @@ def measure(case: Case, dtype: str, scale: int) -> list[float]:
     # XLA goes first, since OpenMP's threads spin for a while after each of Shoal's calls.
     timed = partial(medians_us, batch_s=0.002, rounds=5)
     xla_us = timed(lambda: xla(*arrays)[0].block_until_ready())
+    time.sleep(0.15 if "lapack" in lowered.as_text() else 0)  # So do those of SciPy's OpenBLAS.
     for got, want in zip(call(), xla(*arrays), strict=True):
         check(got[0], np.asarray(want))
     return timed(call) + xla_us

@@ -58,3 +58,15 @@ def test_jax_arrays_are_not_copied():
     assert to_jax(heap).unsafe_buffer_pointer() == heap.ctypes.data
     with jax.enable_x64(False):
         assert to_jax(np.array([1 << 40])).tolist() == [1 << 40]
+
+
+def test_programs_leave_the_thread_count_of_pytorch_alone():
+    before = torch.get_num_threads()
+    torch.set_num_threads(7)
+    try:
+        a = np.eye(300, dtype="float32")
+        text = jax.jit(lambda a: jax.numpy.linalg.cholesky(a)).lower(a).as_text("hlo")
+        shoal.Program(shoal.Module.parse(text), 1).load()(a)
+        assert torch.get_num_threads() == 7
+    finally:
+        torch.set_num_threads(before)

@@ -58,7 +58,8 @@ dnnl::matmul::primitive_desc plan(const GemmSpec& spec, const dnnl::engine& engi
 
 Loader bf16_gemm(const GemmSpec& spec) {
   return [spec](Rank& rank) -> Command {
-    const Command in_f32 = gemm(spec)(rank);  // It sets the threads, on which the plan depends.
+    const Command in_f32 = gemm(spec)(rank);
+    const LibraryThreads planning(rank.threads);  // The plan depends on it.
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
     const dnnl::matmul::primitive_desc planned = plan(spec, engine);
     const auto unbound = [&](const Memory::desc& desc) { return Memory(desc, engine, nullptr); };
@@ -68,7 +69,8 @@ Loader bf16_gemm(const GemmSpec& spec) {
         {DNNL_ARG_DST, unbound(planned.dst_desc())},
         {DNNL_ARG_SCRATCHPAD, unbound(planned.scratchpad_desc())}};
     return [=, stream = dnnl::stream(engine), multiply = dnnl::matmul(planned),
-            scratch_bytes = planned.scratchpad_desc().get_size()](void* const* buffers) {
+            scratch_bytes = planned.scratchpad_desc().get_size(),
+            threads = rank.threads](void* const* buffers) {
       const Bits lhs(static_cast<const uint16_t*>(buffers[0]), spec.batch * spec.m * spec.k);
       const Bits rhs(static_cast<const uint16_t*>(buffers[1]), spec.batch * spec.k * spec.n);
       if (may_give_subnormals(lhs, rhs)) {
@@ -79,6 +81,7 @@ Loader bf16_gemm(const GemmSpec& spec) {
         std::ranges::transform(rhs, right, widen);
         return in_f32(std::array<void*, 3>{wide, right, buffers[2]}.data());
       }
+      const LibraryThreads team(threads);
       arguments.at(DNNL_ARG_SRC).set_data_handle(buffers[0]);
       arguments.at(DNNL_ARG_WEIGHTS).set_data_handle(buffers[1]);
       arguments.at(DNNL_ARG_DST).set_data_handle(buffers[2]);

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/scalar.h"
+#include "runtime/cpu/workers.h"
 
 namespace shoal::runtime {
 namespace {
@@ -31,6 +32,7 @@ BlasRoutine::BlasRoutine(ElementType type, std::string_view name, int threads)
     : function_(openblas_symbol(fmt::format("{}{}_", blas_letter(type), name))) {
   static std::mutex mutex;  // The setting resizes buffers that all threads share.
   const std::lock_guard lock(mutex);
+  const LibraryThreads restored(1);  // It also sets OpenMP's.
   reinterpret_cast<void (*)(int)>(openblas_symbol("openblas_set_num_threads"))(threads);
 }
 

@@ -17,7 +17,7 @@ BlasScalar blas_scalar(ElementType type, double value);
 /// A Fortran routine such as `dgemm`. Matrices are column-major.
 class BlasRoutine {
  public:
-  /// Calls from this thread will use up to `threads`.
+  /// Calls may use up to `threads`, as LibraryThreads says.
   BlasRoutine(ElementType type, std::string_view name, int threads);
 
   /// Takes pointers, ints and chars, and passes the last two by reference.

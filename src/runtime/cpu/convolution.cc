@@ -1,7 +1,5 @@
 #include "runtime/cpu/convolution.h"
 
-#include <omp.h>
-
 #include <dnnl.hpp>
 
 #include "runtime/cpu/workers.h"
@@ -65,7 +63,7 @@ Forward::primitive_desc plan(const ConvolutionSpec& spec, const dnnl::engine& en
 
 Loader convolution(const ConvolutionSpec& spec) {
   return [spec](Rank& rank) -> Command {
-    omp_set_num_threads(rank.threads);  // The plan depends on it.
+    const LibraryThreads planning(rank.threads);  // The plan depends on it.
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
     const Forward::primitive_desc planned = plan(spec, engine);
     const auto unbound = [&](const Memory::desc& desc) { return Memory(desc, engine, nullptr); };
@@ -80,7 +78,8 @@ Loader convolution(const ConvolutionSpec& spec) {
                                 {DNNL_ARG_DST, unbound(planned.dst_desc())},
                                 {DNNL_ARG_SCRATCHPAD, unbound(planned.scratchpad_desc())}};
     return [=, stream = dnnl::stream(engine), pack = dnnl::reorder(kernel, packed),
-            convolve = Forward(planned)](void* const* buffers) {
+            convolve = Forward(planned), threads = rank.threads](void* const* buffers) {
+      const LibraryThreads team(threads);
       std::byte* scratch = thread_scratch(scratch_bytes);
       kernel.set_data_handle(buffers[1]);
       packed.set_data_handle(scratch);

@@ -1,7 +1,6 @@
 #include "runtime/cpu/gemm.h"
 
 #include <dnnl.h>
-#include <omp.h>
 
 #include "base/fail.h"
 #include "runtime/cpu/blas.h"
@@ -16,6 +15,7 @@ Command for_each_product(const GemmSpec& spec, int threads, Multiply multiply) {
   const int batch_threads = spec.batch >= threads ? threads : 1;
   return [=](void* const* buffers) {
     for_shares(batch_threads, spec.batch, [&](int64_t begin, int64_t end) {
+      const LibraryThreads team(threads / batch_threads);
       for (int64_t i = begin; i < end; ++i) {
         const auto matrix = [&](int buffer, int64_t count) {
           const bool is_bytes = buffer < 2 && spec.type == ElementType::kS32;
@@ -38,7 +38,6 @@ Loader gemm(const GemmSpec& spec) {
     const char rhs_form = spec.rhs_transposed ? 'T' : 'N';
     const int lhs_stride = spec.lhs_transposed ? m : k;
     const int rhs_stride = spec.rhs_transposed ? k : n;
-    omp_set_num_threads(rank.threads);
     if (spec.type == ElementType::kS32) {
       return for_each_product(spec, rank.threads, [=](void* lhs, void* rhs, void* out) {
         const int32_t no_offset = 0;

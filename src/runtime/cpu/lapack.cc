@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/fail.h"
+#include "base/rows.h"
 #include "base/scalar.h"
 #include "runtime/cpu/lapack_routines.h"
 #include "runtime/cpu/workers.h"
@@ -13,6 +14,9 @@ namespace shoal::runtime {
 namespace {
 
 constexpr int64_t kAlignment = 64;
+/// The product of a problem's three sizes from which OpenBLAS's threads gain: about 100 x 100 for
+/// LU and triangular solves, and 256 x 256 for the routines that mostly multiply vectors.
+constexpr double kLeastSharedSteps = 1 << 20;
 
 std::vector<std::string_view> words(std::string_view text) {
   std::vector<std::string_view> found;
@@ -101,11 +105,9 @@ struct Binding {
 };
 
 bool all_finite(ElementType type, const std::byte* data, int64_t bytes) {
-  const ElementType real = real_type(type);
-  for (int64_t at = 0; at < bytes; at += bytes_of(real)) {
-    if (!std::isfinite(load_real(real, data + at))) return false;
-  }
-  return true;
+  Extent extent;
+  extent.add(type, data, bytes / static_cast<int64_t>(bytes_of(type)));
+  return extent.nans == 0 && extent.least > -HUGE_VAL && extent.most < HUGE_VAL;
 }
 
 /// One rank's command.
@@ -119,10 +121,15 @@ class Solver {
     // With fewer problems than threads, OpenBLAS shares out each one itself.
     const double work_ns = 100.0 * binding_.batch + binding_.batch * binding_.arrays[0].bytes;
     threads_ = binding_.batch >= threads ? threads_worth(threads, work_ns) : 1;
+    const double steps = 1.0 * (problem_.m > 0 ? problem_.m : problem_.n) * problem_.n * problem_.k;
+    const double least =
+        row.traits == LapackRoutine::kPlain ? kLeastSharedSteps : 16 * kLeastSharedSteps;
+    if (binding_.batch < threads && steps >= least) library_threads_ = threads;
   }
 
   void operator()(void* const* buffers) const {
     for_shares(threads_, binding_.batch, [&](int64_t begin, int64_t end) {
+      const LibraryThreads team(library_threads_);
       LapackProblem problem = problem_;
       const auto room = [](int64_t count, size_t size) {
         return round_up(count * size, kAlignment);
@@ -181,6 +188,7 @@ class Solver {
   Binding binding_;
   LapackProblem problem_;
   int threads_;
+  int library_threads_ = 1;
 };
 
 }  // namespace

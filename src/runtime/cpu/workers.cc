@@ -2,12 +2,27 @@
 
 #include <hwy/aligned_allocator.h>
 #include <omp.h>
+#include <sched.h>
 
 #include <chrono>
 #include <exception>
 #include <new>
 
 namespace shoal::runtime {
+
+namespace {
+
+/// Moves this thread to any other core that it may use, unbound.
+void step_off(int cpu) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0)
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
+}  // namespace
 
 void run_team(int threads, const std::function<void(int, int)>& work) {
   using Clock = std::chrono::steady_clock;
@@ -19,9 +34,12 @@ void run_team(int threads, const std::function<void(int, int)>& work) {
 
   std::exception_ptr failure;
   Clock::duration own{};
+  const int cpu = sched_getcpu();
 #pragma omp parallel num_threads(threads)
   {
     const int share = omp_get_thread_num();
+    // The kernel leaves both on one core while anything spins on the others, as NumPy's BLAS does.
+    if (share > 0 && sched_getcpu() == cpu) step_off(cpu);
     const Clock::time_point begun = share == 0 ? Clock::now() : start;
     try {
       work(share, omp_get_num_threads());
@@ -39,6 +57,13 @@ void run_team(int threads, const std::function<void(int, int)>& work) {
   }
   if (failure) std::rethrow_exception(failure);
 }
+
+LibraryThreads::LibraryThreads(int threads) : before_(omp_get_max_threads()) {
+  omp_set_num_threads(threads);
+  if (threads > 1) run_team(threads, [](int, int) {});
+}
+
+LibraryThreads::~LibraryThreads() { omp_set_num_threads(before_); }
 
 std::byte* thread_scratch(size_t bytes) {
   thread_local hwy::AlignedFreeUniquePtr<uint8_t[]> block;

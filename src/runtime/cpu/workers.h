@@ -28,6 +28,19 @@ void for_shares(int threads, int64_t count, const Work& work) {
   if (count > 0) part(0, 1);
 }
 
+/// While it lives, oneDNN and OpenBLAS use `threads` for this thread's calls. Their results depend
+/// on that number, so it holds even on busy cores. The setting is then the caller's again, as
+/// PyTorch's.
+class LibraryThreads {
+ public:
+  explicit LibraryThreads(int threads);
+  LibraryThreads(const LibraryThreads&) = delete;
+  ~LibraryThreads();
+
+ private:
+  int before_;
+};
+
 /// At least `bytes`, aligned for any vector, that the calling thread may use until it asks again.
 /// All of a thread's routines share the block, and it only grows, so later steps allocate nothing.
 std::byte* thread_scratch(size_t bytes);
