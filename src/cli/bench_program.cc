@@ -1,6 +1,7 @@
 #include <map>
 
 #include "cli/program_job.h"
+#include "compiler/load.h"
 #include "runtime/observers.h"
 
 namespace shoal::cli {
@@ -60,7 +61,7 @@ int bench_program(const ProgramFlags& flags) {
   ProgramJob job(flags);
   const std::vector<NpzArray> expected = job.read_expected();
   return job.start([&](Communicator& world) {
-    auto instance = runtime::load(job.program(), world);
+    auto instance = compiler::load(job.program(), world);
     job.fill_parameters(*instance, world.rank());
     const int64_t once = std::max<int64_t>(time_runs(job, world, *instance, 2)[0], 1);
     const int64_t runs =
@@ -79,7 +80,7 @@ int bench_program(const ProgramFlags& flags) {
 
     runtime::Timeline timeline(world, 0);
     instance.reset();
-    instance = runtime::load(job.program(), world, timeline.observer());
+    instance = compiler::load(job.program(), world, timeline.observer());
     job.fill_parameters(*instance, world.rank());
     time_runs(job, world, *instance, runs / 2);
     if (world.rank() > 0) return 0;

@@ -6,6 +6,7 @@
 
 #include "cli/program_job.h"
 #include "cli/results.h"
+#include "compiler/load.h"
 #include "runtime/observers.h"
 
 namespace shoal::cli {
@@ -151,7 +152,7 @@ int run_program(const ProgramFlags& flags) {
     runtime::Observer observer;
     if (!flags.trace.empty()) observer = timeline.observer();
     if (flags.check_nan) observer = runtime::nan_check(shown_rank);
-    const auto loaded = runtime::load(program, world, observer);
+    const auto loaded = compiler::load(program, world, observer);
     runtime::Instance& instance = *loaded;
     job.fill_parameters(instance, world.rank());
     world.barrier();

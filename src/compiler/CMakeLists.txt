@@ -1,10 +1,11 @@
 shoal_layer(compiler
-  actions.cc buffers.cc cache.cc compile.cc kernel_set.cc library_calls.cc lower.cc
+  actions.cc buffers.cc cache.cc compile.cc kernel_set.cc library_calls.cc load.cc lower.cc
   module_file.cc named_groups.cc schedule.cc)
 target_link_libraries(shoal_compiler PUBLIC shoal_passes shoal_codegen shoal_runtime shoal_routines shoal_ffi)
-shoal_depends_on_cuda(actions.cc compile.cc)
+shoal_depends_on_cuda(actions.cc compile.cc load.cc)
 if(SHOAL_CUDA)
   target_sources(shoal_compiler PRIVATE cuda_library_calls.cc)
+  target_link_libraries(shoal_compiler PRIVATE shoal_cuda_runtime)
 endif()
 
 # libshoal.so: the API of include/shoal/program.h.

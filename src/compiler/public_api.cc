@@ -1,4 +1,5 @@
 #include "compiler/compile.h"
+#include "compiler/load.h"
 #include "compiler/module_file.h"
 #include "compiler/named_groups.h"
 #include "compiler/public_module.h"
@@ -44,7 +45,7 @@ struct Program::State {
 
 struct LoadedProgram::State {
   State(std::shared_ptr<const runtime::Program> compiled, Communicator& rank)
-      : program(std::move(compiled)), world(rank), instance(runtime::load(*program, world)) {}
+      : program(std::move(compiled)), world(rank), instance(compiler::load(*program, world)) {}
 
   void failing_together(const auto& run) const {
     try {

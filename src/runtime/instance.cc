@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include "base/fail.h"
-#include "runtime/cuda/instance.h"
 #include "runtime/peers.h"
 
 namespace shoal::runtime {
@@ -95,20 +94,9 @@ void Instance::run_on(const Program& program, std::span<const void* const> param
     copy(read(program.results[i]), results[i], program.results[i]);
 }
 
-std::unique_ptr<Instance> load(const Program& program, Communicator& world,
-                               const Observer& observer) {
-  if (world.size() != program.ranks) {
-    bad_input("the program was compiled for {} ranks, but the job has {}", program.ranks,
-              world.size());
-  }
-  std::unique_ptr<Instance> instance;
-#if SHOAL_WITH_CUDA
-  if (program.device == Device::kCuda) instance = cuda::load(program, world, observer);
-#endif
-  if (instance == nullptr) instance = std::make_unique<CpuInstance>(program, world, observer);
-  for (const Argument& parameter : program.parameters)
-    instance->resize(parameter, parameter.type.dims);
-  return instance;
+std::unique_ptr<Instance> load_on_cpu(const Program& program, Communicator& world,
+                                      const Observer& observer) {
+  return std::make_unique<CpuInstance>(program, world, observer);
 }
 
 }  // namespace shoal::runtime

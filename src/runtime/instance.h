@@ -30,8 +30,7 @@ class Instance {
   void resize(const Argument& parameter, const Dims& sizes);
 };
 
-/// Every rank of `world` loads the same programs in the same order. Both must outlive the instance.
-std::unique_ptr<Instance> load(const Program& program, Communicator& world,
-                               const Observer& observer = {});
+std::unique_ptr<Instance> load_on_cpu(const Program& program, Communicator& world,
+                                      const Observer& observer);
 
 }  // namespace shoal::runtime

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "runtime/cpu/gemm.h"
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 namespace shoal::runtime {
 namespace {

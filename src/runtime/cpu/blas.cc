@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "base/scalar.h"
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 namespace shoal::runtime {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <dnnl.hpp>
 
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 namespace shoal::runtime {
 namespace {

@@ -3,7 +3,7 @@
 #include <hwy/targets.h>
 
 #include "runtime/cpu/fft_lines.h"
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 namespace shoal::runtime {
 namespace {

@@ -7,10 +7,13 @@
 #include <array>
 #include <cmath>
 #include <complex>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <mutex>
 #include <vector>
+
+#include "runtime/cpu/recycling.h"
 
 #ifdef SHOAL_FFT_AVX2
 HWY_PUSH_ATTRIBUTES("avx2,fma")
@@ -18,6 +21,13 @@ HWY_PUSH_ATTRIBUTES("avx2,fma")
 #define pocketfft pocketfft_avx2
 #define fft_baseline fft_avx2
 #endif
+
+// It finds these before the C library's. Its versions differ in which of the first two they call.
+namespace pocketfft {
+inline void* malloc(size_t bytes) { return shoal::runtime::take_block(bytes); }
+inline void* aligned_alloc(size_t /*alignment*/, size_t bytes) { return malloc(bytes); }
+inline void free(void* block) { shoal::runtime::recycle_block(block); }
+}  // namespace pocketfft
 
 #define POCKETFFT_NO_MULTITHREADING
 #define POCKETFFT_CACHE_SIZE 16

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "runtime/cpu/blas.h"
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 namespace shoal::runtime {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/rows.h"
 #include "base/scalar.h"
 #include "runtime/cpu/lapack_routines.h"
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 namespace shoal::runtime {
 namespace {

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 namespace shoal::runtime {
 namespace {

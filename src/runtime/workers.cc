@@ -1,4 +1,4 @@
-#include "runtime/cpu/workers.h"
+#include "runtime/workers.h"
 
 #include <hwy/aligned_allocator.h>
 #include <omp.h>
