@@ -182,6 +182,7 @@ Task Hierarchy::run_equal(Tensor tensor) {
   const size_t all = bytes * (kind.split ? size_ : 1) * (kind.concat ? size_ : 1);
   if (operation == kPermute) co_return co_await permute(tensor);
   if (operation == kAllReduce) co_return co_await all_reduce(tensor);
+  if (operation == kReduce && reaches_root_directly(bytes)) co_return co_await reduce(tensor);
   // Two members have nothing to gain from a tree, and no third to agree with.
   if (size_ > 2 && is_small(all)) co_return co_await tree_move(tensor);
   if (size_ > 2 && kind.senders == Who::kRoot) co_await agree();

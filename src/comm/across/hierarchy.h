@@ -73,6 +73,8 @@ class Hierarchy {
 
   // small.cc
   bool is_small(size_t bytes) const;
+  /// Whether a reduce has each host send its partial result to the root, and wait for nothing.
+  bool reaches_root_directly(size_t bytes) const;
   Task tree_reduce(const Call& how, Tensor tensor);
   Task tree_move(Tensor tensor);
   Task agree();

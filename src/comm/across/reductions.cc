@@ -100,7 +100,7 @@ Task Hierarchy::all_reduce(Tensor tensor) {
 Task Hierarchy::reduce(Tensor tensor) {
   const int root = call_->root;
   const size_t bytes = bytes_of(tensor);
-  if (host_count() == 2 || bytes == 0) {
+  if (reaches_root_directly(bytes) || bytes == 0) {
     Extents blocks(size_);
     blocks[root].bytes = bytes;
     co_return co_await reduce_blocks(tensor, std::move(blocks));

@@ -18,6 +18,10 @@ constexpr Call kBitwiseOr{.reduction = Reduction::kOr};
 
 bool Hierarchy::is_small(size_t bytes) const { return bytes <= tree_bytes(host_count()); }
 
+bool Hierarchy::reaches_root_directly(size_t bytes) const {
+  return host_count() == 2 || (host_count() <= kRadix && is_small(bytes));
+}
+
 Task Hierarchy::tree_reduce(const Call& how, Tensor tensor) {
   const bool raw = host_count() == size_ && size_ <= kRadix;  // One step reduces it all.
   const Reducer last(how, tensor.type, raw ? Stage::kWhole : Stage::kLast, size_);
