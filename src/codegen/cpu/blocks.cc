@@ -147,7 +147,11 @@ void write_transpose(Emitter& e, const Instruction& transpose, int threads) {
           if (is_large) {
             index[row_dim] = e.algebra.add(row, e.vector_from(e.algebra.constant(0), tile), -1);
             index.back() = e.algebra.affine(column, 1, tile);
-            e.prefetch(transpose, index);
+            for (size_t at = 0; at < tile * bytes_of(transpose.shape.type); at += 64) {
+              e.prefetch(transpose, index);
+              index[row_dim] = e.algebra.affine(
+                  index[row_dim], 1, static_cast<int64_t>(64 / bytes_of(transpose.shape.type)));
+            }
             index.back() = column;
           }
           index[row_dim] = row;
