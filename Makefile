@@ -22,15 +22,7 @@ sanitize: configure
 
 bench: build .venv/has-torch
 	tools/install-packages bench
-	$(PYTHON) benchmarks/collectives.py --plot build/collective-speed.svg
-	$(PYTHON) benchmarks/hosts.py
-	$(PYTHON) benchmarks/programs.py
-	$(PYTHON) benchmarks/library_calls.py
-	$(PYTHON) benchmarks/compile_scaling.py
-	build/bin/graph_calls
-	build/bin/shoal launch -n 2 -- $(PYTHON) benchmarks/experts.py
-	$(PYTHON) benchmarks/torch_backend.py
-	$(PYTHON) benchmarks/python_calls.py
+	$(PYTHON) benchmarks/run_all.py $(BENCH_FLAGS)
 
 lint: build .venv/has-torch
 	tools/install-packages lint

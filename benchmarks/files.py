@@ -1,9 +1,10 @@
 """Times `shoal run` from start to end on .npz files of each kind, beside NumPy's work on the same.
 
-The program copies its parameter. Prints the table of docs/operation-speed.md.
+The program copies its parameter. Prints the last tables of docs/interface-speed.md.
 """
 
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -45,9 +46,10 @@ CASES = [
 ]
 
 
-def least_ms(call: Callable[[], object], output: Path) -> float:
+def least_ms(call: Callable[[], object], output: Path | None = None) -> float:
     def once() -> float:
-        output.unlink(missing_ok=True)
+        if output:
+            output.unlink(missing_ok=True)
         start = time.perf_counter()
         call()
         return 1e3 * (time.perf_counter() - start)
@@ -69,7 +71,27 @@ def with_numpy(action: str, dtype: Any, given: Path | None, output: Path) -> obj
     return np.allclose(x, widened(read())) if action == "--expect" else (x.min(), x.max())
 
 
-def main() -> None:
+def start_up() -> None:
+    run = [SHOAL, "run", SHOAL.parents[2] / "examples/tensor_parallel_mlp.hlo", "-n", "4"]
+    launch = [SHOAL, "launch", "-n", "4", "--", SHOAL.with_name("all_reduce")]
+    commands: dict[str, list[Any]] = {
+        "`shoal run` of the demo on 4 threads": run,
+        "The same on processes": [*run, "--launch", "processes"],
+        "The same on threads, without the cache": [*run, "--no-cache"],
+        "`shoal launch` of a C program on 4 processes": launch,
+        "`import numpy`": [sys.executable, "-c", "import numpy"],
+        "`import shoal`, which imports NumPy": [sys.executable, "-c", "import shoal"],
+    }
+    row("Whole command", "ms")
+    row("---", "--:")
+    for name, command in commands.items():
+        row(
+            name,
+            f"{least_ms(partial(subprocess.run, command, check=True, capture_output=True)):.0f}",
+        )
+
+
+def files() -> None:
     row("Run", "Parameter", "Input", "Shoal (ms)", "NumPy (ms)", "Ratio")
     row(*["---"] * 3, *["--:"] * 3)
     values = np.random.default_rng(0).normal(0, 9, SHAPE)
@@ -102,4 +124,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    files()
+    print()
+    start_up()

@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=["mpi", "gloo"], default=["mpi", "gloo"])
     parser.add_argument("--ops", nargs="+", choices=REDUCTIONS + MOVES, default=REDUCTIONS + MOVES)
     parser.add_argument("--bytes", nargs="+", type=int, default=SWEEP)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--all-times", action="store_true", help="of each op, not just the first")
     parser.add_argument("--torch-rank", nargs=3, help=argparse.SUPPRESS)
     flags = parser.parse_args()

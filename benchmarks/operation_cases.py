@@ -1,4 +1,4 @@
-"""The single ops that operations.py times: each as a JAX function of arrays of any type and size."""
+"""The single ops that operations.py times, as JAX functions of arrays of any type and size."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

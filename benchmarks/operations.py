@@ -9,7 +9,7 @@ import sys
 import time
 from collections import defaultdict
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import jax
@@ -33,7 +33,7 @@ TYPES = {
     "complex128": "c",
 }
 SCALES = ["small", "large"]
-LISTED_BELOW = 0.6
+LISTED_BELOW = 0.7
 
 
 def operands(case: Case, dtype: str, scale: int) -> list[jax.Array]:
@@ -103,13 +103,13 @@ def main() -> None:
             f"{title}, {scale}",
             *[f"{statistics.geometric_mean(m):.1f}" if m else "" for m in means],
         )
-    every = sum(leads.values(), [])
-    print(
-        f"\n{len(every)} cells, with a geometric mean of {statistics.geometric_mean(every):.1f}x."
-    )
-    print(
-        f"{sum(lead < 0.95 for lead in every)} are under 0.95x, and these under {LISTED_BELOW}x:\n"
-    )
+    every = list(chain(*leads.values()))
+    print()
+    row("Cells", "Geometric mean", "Under 0.95x", "Under 0.5x")
+    row(*["--:"] * 4)
+    under = [str(sum(lead < limit for lead in every)) for limit in (0.95, 0.5)]
+    row(f"{len(every):,}", f"{statistics.geometric_mean(every):.1f}x", *under)
+    print()
     row("Op", "Type", "Size", "Shoal (us)", "XLA (us)", "XLA / Shoal")
     row(*["---"] * 3, *["--:"] * 3)
     for cells in losses:

@@ -136,7 +136,7 @@ def rank_main(rank: int, flags: argparse.Namespace, store: str) -> None:
         row(name, *[f"{own * 1e6:,.{int(own < 1e-4)}f} ({gloo / own:.1f}x)" for own, gloo in cells])
     if ratios and rank == 0:
         mean = statistics.geometric_mean(ratios)
-        print(f"\nGeometric mean {mean:.1f}x, least {min(ratios):.1f}x\n")
+        print(f"\n| Geometric mean | Least |\n|--:|--:|\n| {mean:.1f}x | {min(ratios):.1f}x |\n")
     if flags.ddp:
         row(
             "Layers x width",

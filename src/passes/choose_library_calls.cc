@@ -13,7 +13,7 @@ using enum Opcode;
 using enum ElementType;
 
 /// Multiplications per element of the three matrices. Up to here, generated kernels are as fast as
-/// oneDNN's, and they also fuse what follows: see docs/program-speed.md.
+/// oneDNN's, and they also fuse what follows: see docs/operation-speed.md.
 constexpr double kLeastGemmReuse = 512;
 /// oneDNN's instructions for bytes do four times the work, which soon repays its packing.
 constexpr double kLeastByteGemmReuse = 16;
