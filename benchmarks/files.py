@@ -67,7 +67,8 @@ def with_numpy(action: str, dtype: Any, given: Path | None, output: Path) -> obj
 
     x = widened(read().copy())
     if action == "--output":
-        return np.savez(output, x)
+        np.savez(output, x)
+        return None
     return np.allclose(x, widened(read())) if action == "--expect" else (x.min(), x.max())
 
 
@@ -100,7 +101,7 @@ def files() -> None:
         for action, hlo_type, form in CASES:
             dims = ",".join(map(str, SHAPE))
             program.write_text(f"HloModule m\nENTRY e {{ x = {hlo_type}[{dims}] parameter(0) }}")
-            command: list[str | Path] = [SHOAL, "run", program]
+            command: list[Any] = [SHOAL, "run", program]
             if form:
                 array = values.astype(form.split()[0], order="F" if "Fortran" in form else "C")
                 (np.savez_compressed if "compressed" in form else np.savez)(given, array)

@@ -56,27 +56,28 @@ void store_integers(ElementType type, const int64_t* in, void* out, size_t count
 
 void load_reals(ElementType type, const void* in, double* out, size_t count) {
   const auto same = [](auto value) HWY_ATTR { return value; };
-  const auto decode = [codec = FloatCodec(type)](int32_t bits)
-                          HWY_ATTR { return codec.decode(bits); };
   const auto whole = [wrap = Wrap(type)](uint64_t bits)
                          HWY_ATTR { return static_cast<int64_t>(wrap(bits)); };
   if (type == kF64) return map_row<double, double>(in, out, count, same);
   if (type == kF32) return map_row<float, double>(in, out, count, same);
   if (type == kU64) return map_row<uint64_t, double>(in, out, count, same);
-  if (is_float(type) && bytes_of(type) == 2)
-    return map_row<uint16_t, double>(in, out, count, decode);
-  if (is_float(type)) return map_row<uint8_t, double>(in, out, count, decode);
+  if (is_float(type)) {
+    const auto decode = [codec = FloatCodec(type)](int32_t bits)
+                            HWY_ATTR { return codec.decode(bits); };
+    if (bytes_of(type) == 2) return map_row<uint16_t, double>(in, out, count, decode);
+    return map_row<uint8_t, double>(in, out, count, decode);
+  }
   with_bits(type,
             [&]<typename Bits>(Bits) HWY_ATTR { map_row<Bits, double>(in, out, count, whole); });
 }
 
 void store_floats(ElementType type, const double* in, void* out, size_t count) {
-  const FloatCodec codec(type);
   const auto same = [](double value) HWY_ATTR { return value; };
-  const auto encode = [codec](double value) HWY_ATTR { return codec.encode(value); };
-  const auto exponent = [codec](double value) HWY_ATTR { return codec.encode_exponent(value); };
   if (type == kF64) return map_row<double, double>(in, out, count, same);
   if (type == kF32) return map_row<double, float>(in, out, count, same);
+  const FloatCodec codec(type);
+  const auto encode = [codec](double value) HWY_ATTR { return codec.encode(value); };
+  const auto exponent = [codec](double value) HWY_ATTR { return codec.encode_exponent(value); };
   if (info(type).format.mantissa_bits == 0)
     return map_row<double, uint8_t>(in, out, count, exponent);
   if (bytes_of(type) == 2) return map_row<double, uint16_t>(in, out, count, encode);
