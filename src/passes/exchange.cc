@@ -1,5 +1,7 @@
 #include "passes/exchange.h"
 
+#include "passes/formula.h"
+
 #include "hlo/analysis.h"
 
 namespace shoal::passes {
@@ -70,6 +72,16 @@ Instruction* stack(Builder& b, Instructions scalars) {
   if (scalars.empty()) return b.constant(Shape::array(kS64, {0}), {});
   for (Instruction*& scalar : scalars) scalar = b.reshape(scalar, {1});
   return b.concatenate(std::move(scalars), 0);
+}
+
+Instruction* own_entry(Builder& b, const Dims& by_rank) {
+  const auto bytes = std::as_bytes(std::span(by_rank));
+  Instruction* table = b.constant(Shape::array(ElementType::kS64, {std::ssize(by_rank)}),
+                                  {bytes.begin(), bytes.end()});
+  const Formula rank = Formula(b, b.add(Opcode::kReplicaId, {})) * b.module().partitions +
+                       Formula(b, b.add(Opcode::kPartitionId, {}));
+  return b.reshape(b.add(Opcode::kDynamicSlice, {table, rank}, {attr::kDynamicSliceSizes({1})}),
+                   {});
 }
 
 Instruction* entry_of(Builder& b, Instruction* list, int64_t i) {

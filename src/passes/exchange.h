@@ -33,6 +33,9 @@ hlo::Instruction* size_of(hlo::Builder& b, hlo::Instruction* array, int64_t dim)
 hlo::Instruction* with_size(hlo::Builder& b, hlo::Instruction* array, int64_t dim,
                             hlo::Instruction* size);
 
+/// This rank's entry of a table with one for each rank.
+hlo::Instruction* own_entry(hlo::Builder& b, const Dims& by_rank);
+
 /// Scalars as one list, and back.
 hlo::Instruction* stack(hlo::Builder& b, hlo::Instructions scalars);
 hlo::Instruction* entry_of(hlo::Builder& b, hlo::Instruction* list, int64_t i);

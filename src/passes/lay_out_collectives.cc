@@ -1,5 +1,8 @@
+#include <map>
+
 #include "hlo/analysis.h"
-#include "hlo/builder.h"
+#include "passes/exchange.h"
+#include "passes/formula.h"
 #include "passes/passes.h"
 
 namespace shoal::passes {
@@ -45,6 +48,29 @@ Instruction* lay_out_along_dimension(Builder& b, const Instruction& op, int64_t 
   return op.shape.is_tuple() ? b.tuple(values) : values[0];
 }
 
+/// An all-to-all's groups may differ in size, and so in how they cut it. Each size gets a call of
+/// its own, and each rank takes the result of the one that it is in.
+Instruction* lay_out_each_size(Builder& b, const Instruction& op) {
+  std::map<int64_t, Groups> by_size;
+  Dims sizes(b.module().ranks());
+  for (const Dims& group : op.get(attr::kReplicaGroups)) {
+    by_size[std::ssize(group)].push_back(group);
+    for (const int64_t rank : group) sizes[rank] = std::ssize(group);
+  }
+  Instruction* chosen = nullptr;
+  for (const auto& [size, groups] : by_size) {
+    Instruction alike = op;
+    alike.set(attr::kReplicaGroups(groups));
+    Instruction* result = lay_out_along_dimension(b, alike, size);
+    chosen = chosen == nullptr ? result
+                               : Formula(b, own_entry(b, sizes))
+                                     .is("EQ", size)
+                                     .broadcast(op.shape.dims)
+                                     .choose({b, result}, Formula(b, chosen));
+  }
+  return chosen;
+}
+
 Instruction* stack_all_to_all(Builder& b, const Instruction& op) {
   const Shape& block = op.operand_shape(0);
   Instructions rows;
@@ -65,6 +91,7 @@ void lay_out_collectives(Module& module) {
         op.operands[i] = b.convert(op.operands[i], ElementType::kS64);
     }
     if (op.is(kAllToAll) && op.get(attr::kDimensions).empty()) return stack_all_to_all(b, op);
+    if (op.is(kAllToAll) && op.shape.is_array()) return lay_out_each_size(b, op);
     if (!op.is(kAllToAll) && !op.is(kAllGather) && !op.is(kReduceScatter)) return nullptr;
     return lay_out_along_dimension(b, op, std::ssize(op.get(attr::kReplicaGroups)[0]));
   });

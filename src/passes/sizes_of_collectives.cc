@@ -74,17 +74,9 @@ Instruction* exchange_padded(Builder& b, SizeTable& table, const Instruction& op
 
 /// For each rank, the other end of the pair in which it is the source (side 0) or the target.
 Instruction* peer_of(Builder& b, const Groups& pairs, int side) {
-  const Module& module = b.module();
-  Dims peers(module.ranks(), -1);
+  Dims peers(b.module().ranks(), -1);
   for (const Dims& pair : pairs) peers[pair[side]] = pair[1 - side];
-  const auto bytes = std::as_bytes(std::span(peers));
-  const Formula rank =
-      Formula(b, b.add(kReplicaId, {})) * module.partitions + Formula(b, b.add(kPartitionId, {}));
-  return b.reshape(
-      b.add(kDynamicSlice,
-            {b.constant(Shape::array(kS64, {module.ranks()}), {bytes.begin(), bytes.end()}), rank},
-            {attr::kDynamicSliceSizes({1})}),
-      {});
+  return own_entry(b, peers);
 }
 
 }  // namespace
@@ -118,7 +110,7 @@ Instruction* resolve_collective(Builder& b, SizeTable& table, const Instruction&
 }
 
 void send_bounded_arrays_with_shapes(Module& module) {
-  // No graph has a negative tag, and HLO's other transfers have tag 0.
+  // No graph has a negative tag, and HLO's other transfers have tag -2.
   const Instruction like{{attr::kReplicaGroups({sequence(0, module.ranks())}), attr::kTag(-1)}};
   rewrite(module, [&](Builder& b, Instruction& op) -> Instruction* {
     const bool is_send = op.is(kSend) && op.operand_shape(0).bounded != 0;

@@ -220,3 +220,19 @@ def test_ragged_all_to_all(launch, ranks, pieces):
             :size
         ]
     assert_close(got, want)
+
+
+@pytest.mark.parametrize("groups", [[[0, 1], [4, 2, 3]], [[2, 3, 4], [0], [1]]])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_all_to_all_over_groups_of_different_sizes(groups, dim):
+    listed = str(groups).replace("[", "{").replace("]", "}")
+    attributes = f"dimensions={{{dim}}}, replica_groups={listed}"
+    body = f"x = f32[6,12] parameter(0) y = all-to-all(x), {attributes}"
+    x = normal((5, 6, 12))
+    want = np.empty_like(x)
+    for group in groups:
+        for position, rank in enumerate(group):
+            want[rank] = np.concatenate(
+                [np.split(x[r], len(group), dim)[position] for r in group], dim
+            )
+    assert_close(run(module(body), x, ranks=5)[0], want)
