@@ -33,8 +33,7 @@ void lay_out_collectives(hlo::Module& module);
 /// Gives each dot one dimension each for M, N and K behind its batch dimensions, or makes it a
 /// reduction where it has no reuse to exploit.
 void normalize_dots(hlo::Module& module);
-/// A dilated input is mostly zeros. This convolves the real one with each phase of the kernel
-/// instead.
+/// A dilated input is mostly zeros. This multiplies only the real one.
 void split_transposed_convolutions(hlo::Module& module);
 
 // Optimisation.

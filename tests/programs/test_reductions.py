@@ -179,9 +179,16 @@ def test_convolution_ranks_and_types(spatial, name):
 
 @pytest.mark.parametrize(
     ("dilation", "taps", "padding"),
-    [(2, 4, (2, 2)), (3, 2, (0, 5)), (4, 7, (-3, 1)), (5, 1, (7, -6)), (2, 3, (-1, -1))],
+    [
+        (2, 4, (2, 2)),
+        (3, 2, (0, 5)),
+        (4, 7, (-3, 1)),
+        (5, 1, (7, -6)),
+        (2, 3, (-1, -1)),
+        (40, 100, (99, 99)),
+    ],
 )
-def test_transposed_convolutions_split_into_phases(dilation, taps, padding):
+def test_transposed_convolutions_skip_the_zeros(dilation, taps, padding):
     def convolve(x, w):
         return lax.conv_general_dilated(x, w, (1,), [padding], (dilation,))
 
