@@ -10,11 +10,15 @@ from typing import Any, SupportsIndex, TypeVar
 
 from shoal import _comm, _exit
 from shoal._comm import Communicator
+from shoal._errors import InputError, InternalError, PeerError
 
 ResultT = TypeVar("ResultT")
 
 _this_thread = ContextVar[Communicator | None]("world", default=None)
 thread_world = _this_thread.get  # Within run_ranks.
+# Caches that hold that rank's communicator belong here, so that they end with it.
+_this_thread_caches = ContextVar[dict[Any, Any] | None]("caches", default=None)
+thread_caches = _this_thread_caches.get
 _joined: dict[int, Communicator] = {}  # By process, as a fork inherits it.
 _joining = threading.Lock()
 
@@ -47,6 +51,7 @@ def run_ranks(
 
     def run(world: Communicator) -> None:
         _this_thread.set(world)
+        _this_thread_caches.set({})
         try:
             results[world.rank] = function(world)
         except BaseException as error:
@@ -64,7 +69,9 @@ def run_ranks(
         worlds[0].abort(_exit.describe(error))
         raise
     if failures:
-        raise failures[0]
+        # The peers may hear of a fault, and raise, before the rank at fault does.
+        faults = [error for error in failures if isinstance(error, InputError | InternalError)]
+        raise faults[0] if faults and isinstance(failures[0], PeerError) else failures[0]
     return [results[rank] for rank in range(ranks)]
 
 

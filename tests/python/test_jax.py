@@ -147,7 +147,7 @@ def test_static_arguments_and_tracing_once():
         np.testing.assert_array_equal(result, np.asarray(x) ** power + 1)
     np.testing.assert_array_equal(function(x, power=2, shift=5), np.asarray(x) ** 2 + 5)
     assert traces[:2] == [2, 3]
-    assert len(function._executables) == 3
+    assert len(function._caches[0]) == 3
 
 
 def address(array):
@@ -232,3 +232,24 @@ def test_a_transformer_trains_to_the_same_losses():
     command = [*SHOAL, "launch", "-n", "4", "--", sys.executable, EXAMPLE]
     printed = subprocess.check_output(command, text=True, timeout=240)
     np.testing.assert_allclose(json.loads(printed.split("losses:")[1]), want, rtol=1e-4)
+
+
+def test_results_serve_as_keys_and_indices():
+    def make():
+        return jax.random.key(3), jnp.array([1, 2]), jnp.array([True, False, True])
+
+    def use(key, indices, mask):
+        table = jnp.arange(3)
+        drawn = jax.random.normal(
+            jax.random.fold_in(jax.random.split(key)[0], 1)
+        ) + jax.random.uniform(key)
+        return drawn, table[indices], table.at[indices].set(0), table[mask], *divmod(indices, 2)
+
+    for got, want in zip(use(*shoal.jax.jit(make)()), use(*make()), strict=True):
+        np.testing.assert_array_equal(got, want)
+    indices = shoal.jax.jit(make)()[1]
+    assert (str(indices), indices.devices()) == ("[1 2]", {jax.devices()[0]})
+
+
+def test_a_function_that_closes_over_a_tracer():
+    assert jax.grad(lambda a: shoal.jax.jit(lambda y: y * a)(3.0))(2.0) == 3

@@ -19,7 +19,7 @@ class Array:
     JAX's functions and operators, and the attributes of `jax.Array`, work on it through `to_jax`.
     """
 
-    __slots__ = ("_layout", "_shards")
+    __slots__ = ("__weakref__", "_layout", "_shards")
     __array_priority__ = 100
 
     def __init__(self, layout: Layout, shards: np.ndarray) -> None:
@@ -103,8 +103,19 @@ class Array:
             return f"Array({self.dtype}{list(self.shape)})"
         return repr(self.to_jax())
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """JAX takes as a key or an index only what `isinstance` says is one of its arrays."""
+        return _internals.key_class() if self._layout.holds_keys else jax.Array
+
+    def __str__(self) -> str:
+        is_here = not self.is_deleted() and self.is_fully_addressable
+        return str(self.to_jax()) if is_here else repr(self)
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(jax.Array, name):
+        is_hidden = name.startswith("__" if self._layout.holds_keys else "_")
+        is_here = not self.is_deleted() and self.is_fully_addressable
+        if is_hidden or not (is_here or hasattr(jax.Array, name)):
             raise AttributeError(f"'shoal.jax.Array' object has no attribute {name!r}")
         return getattr(self.to_jax(), name)
 
@@ -122,7 +133,7 @@ def _forward(name: str, convert: Callable[[Array], Any]) -> None:
     setattr(Array, name, method)
 
 
-_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _OTHERS = "lt le eq ne gt ge neg pos abs invert getitem iter len round dlpack dlpack_device"
 for _name in [*_BINARY.split(), *(f"r{name}" for name in _BINARY.split()), *_OTHERS.split()]:
     _forward(f"__{_name}__", Array.to_jax)

@@ -14,8 +14,19 @@ from jaxlib import _jax
 trace_context: Callable[[], object] = config.trace_context
 
 
+def is_tracing() -> bool:
+    """Whether a transformation, such as `grad` or another `jit`, is under way."""
+    return not core.trace_state_clean()
+
+
 def devices_by_partition(sharding: Any) -> Sequence[Any]:
     return sharding._device_assignment
+
+
+@functools.cache
+def key_class() -> type:
+    with jax.ensure_compile_time_eval():
+        return type(jax.random.key(0))
 
 
 def wrap_keys(data: jax.Array, dtype: Any) -> jax.Array:

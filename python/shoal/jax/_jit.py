@@ -80,6 +80,10 @@ class _Executable:
         return self.unflatten(map(Array, self.outputs, self.run(arguments, bool(self.donated))))
 
 
+# Executables by signature, and loaded programs by their text.
+_Caches = tuple[dict[Any, _Executable], dict[Any, Any]]
+
+
 def _as_tuple(items: Any) -> tuple[Any, ...]:
     return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)
 
@@ -90,8 +94,7 @@ class Jitted:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         functools.update_wrapper(self, function, updated=())
         self._jax = jax.jit(function, **{**options, "keep_unused": True})
-        self._executables: dict[Any, _Executable] = {}
-        self._programs: dict[Any, Any] = {}
+        self._caches: _Caches = ({}, {})
 
         numbers, names = options.get("static_argnums"), options.get("static_argnames")
         self._static = {
@@ -109,13 +112,17 @@ class Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = _flatten(self._hide_static(args, kwargs) if self._static else (args, kwargs))
         kinds = [leaf._layout if type(leaf) is Array else _signature(leaf) for leaf in leaves]
-        key = (tree, _internals.trace_context(), _ranks.thread_world(), *kinds)
-        executable = self._executables.get(key)
+        key = (tree, _internals.trace_context(), *kinds)
+        of_rank = _ranks.thread_caches()
+        executables, programs = (
+            self._caches if of_rank is None else of_rank.setdefault(self, ({}, {}))
+        )
+        executable = executables.get(key)
         if executable is None:
-            if jax.core.Tracer in kinds:  # Inside another transformation, it is plain jax.jit.
+            if jax.core.Tracer in kinds or _internals.is_tracing():  # It is then plain jax.jit.
                 return self._jax(*args, **kwargs)
             function = self._partition(args, kwargs)[0]
-            executable = self._executables[key] = _Executable(function, leaves, self._programs)
+            executable = executables[key] = _Executable(function, leaves, programs)
         return executable(leaves)
 
     def _hide_static(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from shoal import Communicator
+from shoal import Communicator, _ranks
 from shoal.jax import _internals
 
 
@@ -75,4 +75,7 @@ def _layout(shape: tuple[int, ...], dtype: Any, weak: bool, sharding: Any, world
 
 
 def layout_of(aval: Any, sharding: Any, world: Communicator | None) -> Layout:
-    return _layout(aval.shape, aval.dtype, aval.weak_type, sharding, world)
+    make: Callable[..., Layout] = _layout
+    if (of_rank := _ranks.thread_caches()) is not None:
+        make = of_rank.setdefault(Layout, functools.cache(_layout.__wrapped__))
+    return make(aval.shape, aval.dtype, aval.weak_type, sharding, world)

@@ -30,11 +30,8 @@ def _compile(lowered: Any) -> tuple[Any, str]:
 
     That executable never runs, but it knows the shardings that XLA has chosen.
     """
-    passes = [
-        "spmd-partitioning",
-        "shardy-xla",
-        "sharding-remover",
-    ]  # For one device, the last two.
+    # For one device, the last two.
+    passes = ["spmd-partitioning", "shardy-xla", "sharding-remover"]
     with tempfile.TemporaryDirectory() as folder, _internals.without_persistent_cache():
         compiled = lowered.compile(
             {
