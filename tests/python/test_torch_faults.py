@@ -176,3 +176,17 @@ def test_a_damaged_backend_is_compiled_again(tmp_path, monkeypatch):
     tmp_path.chmod(0o777)
     with pytest.raises(shoal.InputError, match="others can write"):
         _build.load()
+
+
+@on_ranks(2)
+def test_a_callback_waits_for_a_later_future():
+    time.sleep(0.2 * dist.get_rank())
+    first, second = (dist.all_reduce(torch.ones(1), async_op=True).get_future() for _ in "12")
+    assert first.then(lambda _: second.wait()).wait()[0] == 2
+
+
+@on_ranks(2)
+def test_a_tensor_twice_in_one_call():
+    x = torch.ones(3)
+    with pytest.raises(RuntimeError, match="a tensor is listed twice"):
+        dist.group.WORLD.allreduce_coalesced([x, x])

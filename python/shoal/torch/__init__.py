@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import os
 import time
@@ -55,6 +56,7 @@ def _backend(process: int) -> Any:
     """By process, since each needs its own handler at exit."""
     module = _build.load()
     _exit.at_exit(module.abort_all, module.close_all)
+    atexit.register(module.note_exit)  # It runs before the line above takes effect.
     return module
 
 

@@ -378,6 +378,7 @@ void for_each_group(const std::function<void(Flights&)>& action) {
 PYBIND11_MODULE(shoal_backend, module) {
   using namespace shoal_torch;
   module.def("create", create);
+  module.def("note_exit", [] { python_exits = true; });
   module.def("close_all", [] { for_each_group(&Flights::close); });
   module.def("abort_all", [](const std::string& reason) {
     for_each_group(

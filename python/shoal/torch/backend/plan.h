@@ -59,11 +59,16 @@ class Plan {
                   name(), ": the input has ", input.numel(), " elements and the output ",
                   output.numel(), ", but they must be as ", input_blocks, " to ", output_blocks);
     }
+    TORCH_CHECK(divisor_ == 0 || at::isIntegralType(sample.scalar_type(), /*includeBool=*/false),
+                name(), ": AVG cannot mix integers and floats in one call");
     shoal_tensor pair{nullptr, nullptr, static_cast<size_t>(count), type_of(sample)};
     if (input.defined()) pair.input = read(input);
     if (output.defined()) pair.output = write(output, input.is_same(output));
     if (call.operation == SHOAL_BROADCAST && !output.defined())
       pair.output = const_cast<void*>(pair.input);
+    TORCH_CHECK(!reduces_ || count == 0 || pair.output == nullptr ||
+                    std::ranges::count(pairs_, pair.output, &shoal_tensor::output) == 0,
+                name(), ": a tensor is listed twice");
     pairs_.push_back(pair);
     const bool is_first = pairs_.size() == 1;
     call.input = pair.input;
@@ -164,8 +169,7 @@ class Plan {
     TORCH_CHECK(tensor.layout() == at::kStrided, name(), ": it takes dense tensors, not ",
                 tensor.layout());
     if (!tensor.is_cpu() && !stream) {
-      // Messages may come first in a group, in any order and from any source, as only the host's
-      // can.
+      // Messages go through the host, which alone takes them in any order and from any source.
       if (held_.empty() && call.operation < SHOAL_SEND) place_ = gpu_->place_for(tensor.device());
       stream = c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device());
     }

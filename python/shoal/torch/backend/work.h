@@ -12,6 +12,8 @@ namespace shoal_torch {
 class Work;
 using WorkPtr = c10::intrusive_ptr<Work>;
 
+inline std::atomic<bool> python_exits = false;
+
 /// Settles works whose futures somebody holds, on a thread that starts on first need.
 class Watcher : public std::enable_shared_from_this<Watcher> {
  public:
@@ -24,26 +26,45 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
     const std::lock_guard lock(mutex_);
     queue_.push_back(std::move(work));
     // Detached, since a callback may destroy the group that owns it.
-    if (!std::exchange(running_, true)) std::thread(&Watcher::serve, shared_from_this()).detach();
+    if (threads_ == 0) {
+      start_thread(&Watcher::serve);
+      start_thread(&Watcher::relieve);
+    }
     changed_.notify_all();
   }
 
-  /// Returns once the thread has run its last callback, which may need Python.
+  /// Returns once the last callback has run, which may need Python.
   void stop(Milliseconds patience) {
     std::unique_lock lock(mutex_);
     stopping_ = true;
     changed_.notify_all();
-    if (!is_this_thread) changed_.wait_for(lock, patience, [&] { return !running_; });
+    stopped_.notify_all();
+    if (!is_this_thread) stopped_.wait_for(lock, patience, [&] { return threads_ == 0; });
   }
 
  private:
-  void serve();
+  using Lock = std::unique_lock<std::mutex>;
+
+  void start_thread(void (Watcher::*body)(Lock&)) {
+    std::thread([self = shared_from_this(), body] {
+      Lock lock(self->mutex_);
+      (*self.*body)(lock);
+      --self->threads_;
+      self->stopped_.notify_all();
+    }).detach();
+    ++threads_;
+  }
+  void serve(Lock& lock);
+  /// A callback may wait for a later work's future. If one takes long, a new thread takes over.
+  void relieve(Lock& lock);
 
   const bool in_order_;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable changed_, stopped_;
   std::deque<WorkPtr> queue_;
-  bool running_ = false;
+  Work* current_ = nullptr;  ///< What the newest server is settling.
+  uint64_t turns_ = 0;
+  int threads_ = 0;
   bool stopping_ = false;
 };
 
@@ -105,7 +126,7 @@ class Work final : public c10d::Work {
     conclude([&] {
       return connection.within(timeout_, [&] { return shoal_run(connection.comm(), &plan_.call); });
     });
-    if (exception_) std::rethrow_exception(exception_);
+    if (exception_) raise();
   }
 
   void start() {
@@ -145,6 +166,8 @@ class Work final : public c10d::Work {
     return false;
   }
 
+  /// Without looking at the call.
+  bool has_ended() { return (std::lock_guard(mutex_), completed_); }
   bool isCompleted() override { return settle(/*block=*/false); }
 
   /// A time-out here leaves the call in flight.
@@ -155,7 +178,7 @@ class Work final : public c10d::Work {
       if (!pacer.pause()) rethrow_interruption();
     }
     if (const auto future = (std::lock_guard(mutex_), future_)) future->wait();
-    if (exception_) std::rethrow_exception(exception_);
+    if (exception_) raise();
     synchronize();
     return true;
   }
@@ -183,6 +206,15 @@ class Work final : public c10d::Work {
 
  private:
   WorkPtr self() { return WorkPtr::reclaim_copy(this); }
+
+  /// Closing the groups at exit wakes daemon threads, which would abort the process on their way
+  /// back.
+  [[noreturn]] void raise() const {
+    if (python_exits && gettid() != getpid() && !Watcher::is_this_thread) {
+      for (const WithoutGil released;;) pause();
+    }
+    std::rethrow_exception(exception_);
+  }
 
   template <typename End>
   void conclude(const End& end) {
@@ -234,17 +266,37 @@ class Work final : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 
-inline void Watcher::serve() {
+inline void Watcher::relieve(Lock& lock) {
+  for (uint64_t seen = 0; !stopping_ || !queue_.empty();) {
+    stopped_.wait_for(lock, Milliseconds(250));
+    const uint64_t calling_back = current_ != nullptr && current_->has_ended() ? turns_ : 0;
+    if (std::exchange(seen, calling_back) != calling_back || calling_back == 0 || queue_.empty())
+      continue;
+    current_ = nullptr;
+    start_thread(&Watcher::serve);
+  }
+}
+
+inline void Watcher::serve(Lock& lock) {
   is_this_thread = true;
-  std::unique_lock lock(mutex_);
   for (size_t unended = 0;;) {
     changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
-    if (queue_.empty()) break;
+    if (queue_.empty()) return;
     WorkPtr work = std::move(queue_.front());
     queue_.pop_front();
+    current_ = work.get();
+    ++turns_;
     lock.unlock();
-    if (work->settle(/*block=*/in_order_)) work.reset();
+    const bool ended = work->settle(/*block=*/in_order_);
     lock.lock();
+    const bool is_relieved = current_ != work.get();
+    if (!is_relieved) current_ = nullptr;
+    if (ended) {
+      lock.unlock();
+      work.reset();  // Dropping a tensor may need the GIL.
+      lock.lock();
+    }
+    if (is_relieved && ended) return;
     unended = work ? unended + 1 : 0;
     if (work) queue_.push_back(std::move(work));
     if (unended > 0 && unended >= queue_.size()) {
@@ -252,8 +304,6 @@ inline void Watcher::serve() {
       unended = 0;
     }
   }
-  running_ = false;
-  changed_.notify_all();
 }
 
 inline void Flights::sweep() {
