@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <future>
 
 #include "base/fail.h"
 #include "comm/bootstrap/children.h"
@@ -16,7 +17,7 @@ namespace {
 
 using comm::Fd;
 
-volatile std::sig_atomic_t stop_signal = 0;
+std::atomic<int> stop_signal = 0;
 
 /// Passes one stream of one rank on, in whole lines, so that ranks do not mix theirs.
 class Relay {
@@ -76,6 +77,23 @@ class Relay {
   bool mid_line_ = false;
 };
 
+/// Until `running` ends. `before` precedes each round.
+void relay_all(std::span<Relay> relays, const std::atomic<bool>& running,
+               const std::function<void()>& before) {
+  for (bool more = true; more;) {
+    std::vector<int> alarms;
+    for (const Relay& relay : relays) {
+      if (relay.alarm() >= 0) alarms.push_back(relay.alarm());
+    }
+    more = running;
+    // With all pipes closed, the ranks are about to end.
+    if (more) comm::await_readable(alarms, alarms.empty() ? 1e-3 : comm::Children::kPollS);
+    before();
+    for (Relay& relay : relays) relay.pump();
+  }
+  for (Relay& relay : relays) relay.finish();
+}
+
 /// In the child. Returns only if the command cannot be run.
 int become_rank(const LaunchFlags& flags, const comm::JobAddress& address, comm::Job& job,
                 const Relay& out, const Relay& errors) {
@@ -115,25 +133,40 @@ int launch(const LaunchFlags& flags) {
   const rlimit more_files{files.rlim_max, files.rlim_max};
   setrlimit(RLIMIT_NOFILE, &more_files);
 
-  std::vector<Relay> relays;
+  std::signal(SIGCHLD, SIG_DFL);  // Or the ranks' statuses would be lost.
+
+  std::vector<Relay> outs, errors;
   comm::Children children(*job, /*own_groups=*/true);
   for (int rank = 0; rank < flags.ranks; ++rank) {
     const std::string tag = flags.tag ? fmt::format("[{}] ", rank) : "";
-    Relay out(tag, stdout);
-    Relay errors(tag, stderr);
+    Relay& out = outs.emplace_back(tag, stdout);
+    Relay& error = errors.emplace_back(tag, stderr);
     children.spawn(placement.seats[rank], [&] {
       setrlimit(RLIMIT_NOFILE, &files);
-      return become_rank(flags, {name, rank, flags.ranks}, *job, out, errors);
+      return become_rank(flags, {name, rank, flags.ranks}, *job, out, error);
     });
-    for (Relay* relay : {&out, &errors}) relays.emplace_back(std::move(*relay)).inlet = Fd();
+    out.inlet = Fd();
+    error.inlet = Fd();
   }
 
+  // Each stream has a thread, so that a reader that stalls cannot hold up the job's end.
+  std::atomic<bool> running = true;
+  const std::array relayed = {
+      std::async(std::launch::async, [&] { relay_all(outs, running, [] {}); }),
+      std::async(std::launch::async, [&, told = false]() mutable {
+        // The first cause comes before what the other ranks have to say about it.
+        relay_all(errors, running, [&] {
+          if (!job->failed() || std::exchange(told, true)) return;
+          if (job->culprit() != kNoRank) errors[job->culprit()].pump();
+          std::fprintf(stderr, "shoal: %s\n", job->failure().what());
+        });
+      })};
+  const std::shared_ptr<void> stop(nullptr, [&](void*) { running = false; });
+
   int stopped_by = 0;
-  std::optional<int> culprit;
-  for (bool running = true; running;) {
+  while (running) {
     std::vector<int> alarms = children.alarms();
     std::ranges::copy(meeting.alarms(), back_inserter(alarms));
-    for (const Relay& relay : relays) alarms.push_back(relay.alarm());
     comm::await_readable(alarms, comm::Children::kPollS);
     if (stop_signal != 0 && stopped_by == 0) {
       stopped_by = stop_signal;
@@ -144,19 +177,16 @@ int launch(const LaunchFlags& flags) {
     }
     while (const std::optional guest = meeting.next_guest()) comm::Meeting::admit(*guest, *job);
     running = children.supervise();
-    // The first cause comes before what the other ranks have to say about it.
-    if (job->failed() && !culprit) {
-      culprit = job->culprit();
-      if (*culprit != kNoRank) relays[2 * *culprit + 1].pump();
-      fmt::print(stderr, "shoal: {}\n", job->failure().what());
-    }
-    for (Relay& relay : relays) relay.pump();
   }
-  for (Relay& relay : relays) relay.finish();
+  for (const std::future<void>& done : relayed) {
+    while (done.wait_for(std::chrono::seconds(1)) == std::future_status::timeout) {
+      if (stop_signal != 0) _exit(128 + stop_signal);
+    }
+  }
 
   if (stopped_by != 0) return 128 + stopped_by;
-  if (!culprit) return 0;
-  const int status = *culprit == kNoRank ? 0 : children.exit_status(*culprit);
+  if (!job->failed()) return 0;
+  const int status = job->culprit() == kNoRank ? 0 : children.exit_status(job->culprit());
   return status > 0 && status < 128 ? status : static_cast<int>(job->failure().kind());
 }
 

@@ -10,8 +10,7 @@ namespace shoal::cli {
 namespace {
 
 int report(ErrorKind kind, std::string_view message) {
-  const std::string_view prefix = kind == ErrorKind::kInternal ? "internal error: " : "";
-  fmt::print(stderr, "shoal: {}{}\n", prefix, message);
+  std::fprintf(stderr, "shoal: %.*s\n", static_cast<int>(message.size()), message.data());
   return static_cast<int>(kind);
 }
 
@@ -54,6 +53,6 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     return report(ErrorKind::kBadInput, "out of memory");
   } catch (const std::exception& error) {
-    return report(ErrorKind::kInternal, error.what());
+    return report(ErrorKind::kInternal, fmt::format("a bug in Shoal: {}", error.what()));
   }
 }

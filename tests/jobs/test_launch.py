@@ -130,3 +130,18 @@ def test_the_installed_library_serves_cmake_and_pkg_config(tmp_path):
     run("cc", "-std=c99", examples / "all_reduce.c", *flags, "-o", tmp_path / "plain")
     for program in ("all_reduce", "plain"):
         assert run(*launch, tmp_path / program) == "the sum over 4 ranks is 10\n" * 4
+
+
+def test_a_reader_that_stalls_holds_up_neither_the_ranks_end_nor_a_signal(job):
+    script = "echo $$ >&2; [ $SHOAL_RANK = 0 ] && exec yes; sleep 0.3; exit 7"
+    launcher = job.start(0, SHOAL, "launch", "-n", 2, "--no-tag", "--", "sh", "-c", script)
+    assert_all_end([int(launcher.stderr.readline()) for _ in range(2)])
+    assert "rank 1 exited with status 7" in launcher.stderr.readline()
+    launcher.terminate()
+    assert launcher.wait(30) == 128 + signal.SIGTERM
+
+
+def test_a_failure_that_cannot_be_printed_keeps_its_status():
+    with open("/dev/full", "w") as full:
+        for words in (["run", "missing.hlo"], ["launch", "-n", "1", "--", "sh", "-c", "exit 2"]):
+            assert subprocess.run([SHOAL, *words], stderr=full).returncode == 2
