@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Shoal VERSION 0.1.0 LANGUAGES C CXX)
+project(Shoal VERSION 0.2.0 LANGUAGES C CXX)
 
 option(SHOAL_COMPILER "Build the compiler, which needs LLVM; otherwise only the collectives" ON)
 option(SHOAL_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})

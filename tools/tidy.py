@@ -20,6 +20,8 @@ BATCH_FILES = 12
 # These clash with their neighbours in ways that their names do not show.
 ALONE = {
     "shorthands",
+    "split_transposed_convolutions",
+    "state",
     "split_reductions",
     "expand_graph_operators",
     "fft_lines",

@@ -312,6 +312,8 @@ void run_ranks(int ranks, const std::function<void(Communicator&)>& body,
 
 /// The bytes that this process and its peers may still take, given the host's and cgroups' limits.
 size_t available_memory_bytes();
+/// The hardware threads that the calling thread may use, given its CPU set and the cgroups' quota.
+int available_cores();
 
 std::string_view name_of(Operation operation);
 std::string_view name_of(Reduction reduction);

@@ -134,7 +134,7 @@ class DeviceCommunicator : public DeviceGroup {
   /// Sets the variables that threads sharing a GPU need, unless they are set: as many hardware
   /// queues as there are, and, unless the caller will run each of its kernels once beforehand, that
   /// CUDA loads them all at the start. Call it before the process first touches CUDA or starts
-  /// threads. The constructor does so too where ranks are threads, which may be too late.
+  /// threads. The constructor does so too, which may be too late.
   static void prepare_environment(bool loads_eagerly = true);
 
   /// Collective. Makes the GPU's primary context current on this thread. Throws bad input where

@@ -89,7 +89,8 @@ class Graph {
   Value parameter(const ArrayType& type);
   Value parameter(std::string_view type) { return parameter(parse_array_type(type)); }
   Value constant(const ArrayType& type, const void* elements);
-  Value fill(const ArrayType& type, double value);
+  /// An integer type must hold the value exactly. A long double holds every 64-bit integer.
+  Value fill(const ArrayType& type, long double value);
   Value iota(const ArrayType& type, int64_t dim = 0);
   Value rank();  ///< In the world, as an s32.
 
@@ -196,8 +197,8 @@ class Graph {
 /// An element-wise op. A number takes the type of the value beside it.
 Value apply(std::string_view name, const Value& a, const Value& b,
             std::string_view attributes = {});
-Value apply(std::string_view name, const Value& a, double b, std::string_view attributes = {});
-Value apply(std::string_view name, double a, const Value& b, std::string_view attributes = {});
+Value apply(std::string_view name, const Value& a, long double b, std::string_view attributes = {});
+Value apply(std::string_view name, long double a, const Value& b, std::string_view attributes = {});
 
 #define SHOAL_OPERATOR(symbol, ...)                           \
   template <typename A, typename B>                           \

@@ -86,7 +86,8 @@ typedef struct shoal_store {
 shoal_status shoal_init(const shoal_options* options, shoal_comm** world);
 shoal_status shoal_init_with_store(const shoal_store* store, int rank, int size,
                                    const shoal_options* options, shoal_comm** world);
-/* Runs `body` on `ranks` new threads. A result other than 0 fails the job. */
+/* Runs `body` on `ranks` new threads. A result other than 0 fails the job. `body` must return, and
+ * must not destroy its `world`. */
 shoal_status shoal_run_threads(int ranks, int (*body)(shoal_comm* world, void* context),
                                void* context, const shoal_options* options);
 void shoal_destroy(shoal_comm* comm);

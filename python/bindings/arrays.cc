@@ -58,8 +58,7 @@ constexpr Spelling kSpellings[] = {
 // clang-format on
 static_assert(std::size(kSpellings) == std::size(kElementTypes));
 
-/// DLPack's table of C functions, which takes 50 ns to describe a tensor where `__dlpack__` takes 2
-/// us.
+/// DLPack's table of C functions. It describes a tensor in 50 ns, where `__dlpack__` needs 2 us.
 struct ExchangeApi {
   uint32_t major_version, minor_version;
   void* unused[4];
@@ -163,9 +162,15 @@ Array from_torch(nb::handle object, const ExchangeApi& exchange) {
               std::span(tensor.shape, tensor.ndim),
               Library::kTorch,
               true};
-  const bool conjugated = is_complex(array.type) && nb::cast<bool>(object.attr("is_conj")());
-  if (is_dense(tensor) && !conjugated) return array;
-  array = from_torch(object.attr("resolve_conj")().attr("contiguous")(), exchange);
+  if (tensor.data == nullptr && array.count() > 0)
+    bad_input("the {} has no memory of its own", nb::inst_name(object).c_str());
+  // A negated view is the imaginary part of a conjugated one, which has gaps between its elements.
+  const bool is_lazy = is_complex(array.type)
+                           ? nb::cast<bool>(object.attr("is_conj")())
+                           : array.count() == 1 && nb::cast<bool>(object.attr("is_neg")());
+  if (is_dense(tensor) && !is_lazy) return array;
+  array = from_torch(object.attr("resolve_conj")().attr("resolve_neg")().attr("contiguous")(),
+                     exchange);
   array.writable = false;
   return array;
 }
@@ -205,6 +210,9 @@ Array input_array(nb::handle object) {
 
 Array output_array(nb::handle object) {
   Array array = input_array(object);
+  if (!array.writable && is_signed(array.type) && info(array.type).bits < 8)
+    bad_input("the output cannot be of {}, whose sign ml_dtypes stores in another way",
+              name_of(array.type));
   if (!array.writable)
     bad_input("the output must be a writable array in row-major order, without gaps");
   return array;

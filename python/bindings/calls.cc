@@ -59,6 +59,7 @@ nb::object Exchange::result() && {
 }
 
 Reduction reduction_named(std::string_view name) {
+  if (name == "prod") return Reduction::kProduct;  // As graphs and NumPy spell it.
   std::string names;
   for (int i = 0; i < static_cast<int>(Reduction::kCustom); ++i) {
     if (name_of(static_cast<Reduction>(i)) == name) return static_cast<Reduction>(i);

@@ -15,7 +15,6 @@ namespace {
 
 using namespace nb::literals;
 using enum Operation;
-using WithoutGil = nb::gil_scoped_release;
 
 bool is_anything(PyObject* /*object*/) { return true; }
 
@@ -28,18 +27,24 @@ class AnyArray : public nb::object {
 class Started {
  public:
   Started(const GroupHandle& handle, Exchange exchange)
-      : rank_(handle.rank), exchange_(std::move(exchange)) {
+      : rank_(handle.rank), flight_(std::make_shared<Flight>(Flight{std::move(exchange)})) {
+    rank_->forget_ended();
     {
       const WithoutGil released;
-      request_ = handle.group.start(exchange_.call);
+      flight_->request = handle.group.start(flight_->exchange.call);
     }
     ++rank_->requests;
   }
 
   ~Started() {
-    const nb::error_scope outer;
+    if (ended_) return;
+    // Waiting would hide the exception, for which the peers may be waiting in vain.
+    if (PyErr_Occurred() != nullptr) {
+      rank_->abandoned.emplace_back([flight = flight_] { return flight->has_ended(); });
+      return;
+    }
     try {
-      if (!ended_) advance(/*block=*/true);
+      advance(/*block=*/true);
     } catch (const Error&) {  // The job has the cause on record.
       if (PyErr_Occurred() != nullptr) PyErr_WriteUnraisable(nullptr);
     }
@@ -52,8 +57,8 @@ class Started {
     bool ended = true;
     try {
       const WithoutGil released;
-      if (block) request_.wait();
-      ended = request_.test();
+      if (block) flight_->request.wait();
+      ended = flight_->request.test();
     } catch (const Error& error) {
       failure_ = error;
     }
@@ -66,14 +71,22 @@ class Started {
 
   nb::object wait() {
     advance(/*block=*/true);
-    if (!result_) result_ = std::move(exchange_).result();
+    if (!result_) result_ = std::move(flight_->exchange).result();
     return result_;
   }
 
  private:
+  struct Flight {
+    Exchange exchange;
+    Request request;
+
+    bool has_ended() try { return request.test(); } catch (const Error&) {
+      return true;
+    }
+  };
+
   std::shared_ptr<Rank> rank_;
-  Exchange exchange_;
-  Request request_;
+  std::shared_ptr<Flight> flight_;
   bool driven_ = false;
   bool ended_ = false;
   std::optional<Error> failure_;
@@ -234,6 +247,7 @@ nb::any allocate(const WorldHandle& handle, const Dims& dims, nb::handle dtype) 
 }
 
 void close(const WorldHandle& handle) {
+  handle.rank->forget_ended();
   const bool busy = handle.rank->requests > 0;
   const WithoutGil released;
   if (busy) handle.rank->world->abort("it closed its communicator without waiting for a request");
@@ -241,6 +255,7 @@ void close(const WorldHandle& handle) {
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  while (thrown == nullptr) pause();  // Python is ending a daemon thread, as in ~WithoutGil.
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {

@@ -85,6 +85,29 @@ Several communicate(const Graph& graph, Operation operation, const Several& x,
   return std::holds_alternative<Value>(x) ? Several(results[0]) : Several(std::move(results));
 }
 
+/// Integers stay exact.
+using Scalar = std::variant<double, int64_t, uint64_t>;
+
+long double exactly(const Scalar& number) {
+  return std::visit([](auto value) { return static_cast<long double>(value); }, number);
+}
+
+Value beside(const Value& model, const std::variant<Value, Scalar>& other) {
+  const auto* value = std::get_if<Value>(&other);
+  return value != nullptr
+             ? *value
+             : model.graph().fill({model.type().type}, exactly(std::get<Scalar>(other)));
+}
+
+/// As Python's operator: a remainder has the sign of the divisor.
+Value operate(std::string_view op, const Value& a, const Value& b, std::string_view attributes) {
+  const Value result = shoal::apply(op, a, b, attributes);
+  if (op != "remainder") return result;
+  const Value opposed = shoal::apply("or", shoal::apply("and", result < 0, b > 0),
+                                     shoal::apply("and", result > 0, b < 0));
+  return a.graph().op("select", {opposed, result + b, result})[0];
+}
+
 void bind_values(nb::module_& module) {
   nb::class_<Value> value(module, "Value", "An array that a graph computes on each rank.");
   value.def_prop_ro("type", [](const Value& self) { return self.type(); })
@@ -114,15 +137,14 @@ void bind_values(nb::module_& module) {
                                      {"__ge__", nullptr, "compare", "direction=GE"},
                                      {"equals", nullptr, "compare", "direction=EQ"}};
   for (const Operator& entry : kOperators) {
-    value.def(entry.method, [entry](const Value& a, const std::variant<Value, double>& b) {
+    value.def(entry.method, [entry](const Value& a, const std::variant<Value, Scalar>& b) {
       here(a.graph());
-      return std::visit(
-          [&](auto& other) { return shoal::apply(entry.op, a, other, entry.attributes); }, b);
+      return operate(entry.op, a, beside(a, b), entry.attributes);
     });
     if (entry.reflected == nullptr) continue;
-    value.def(entry.reflected, [entry](const Value& b, double a) {
+    value.def(entry.reflected, [entry](const Value& b, const Scalar& a) {
       here(b.graph());
-      return shoal::apply(entry.op, a, b);
+      return operate(entry.op, beside(b, a), b, entry.attributes);
     });
   }
 }
@@ -144,8 +166,8 @@ void bind_computing(nb::class_<Graph>& graph) {
           "array"_a)
       .def(
           "fill",
-          [](const Graph& self, const Type& type, double value) {
-            return here(self).fill(type_of(type), value);
+          [](const Graph& self, const Type& type, const Scalar& value) {
+            return here(self).fill(type_of(type), exactly(value));
           },
           "type"_a, "value"_a)
       .def(

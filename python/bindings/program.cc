@@ -14,7 +14,6 @@ namespace shoal::python {
 namespace {
 
 using namespace nb::literals;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 Device device_named(const std::string& name) {
   if (name != "cpu" && name != "cuda") bad_input("the device is 'cpu' or 'cuda', not '{}'", name);
@@ -45,10 +44,11 @@ void bind_modules(nb::module_& module) {
           [](const std::string& text, const std::string& name) {
             return Module::parse(text, name);
           },
-          "text"_a, "name"_a = "<text>", WithoutGil(), "Errors give `name`, line and column.")
+          "text"_a, "name"_a = "<text>", nb::call_guard<WithoutGil>(),
+          "Errors give `name`, line and column.")
       .def_static(
           "read", [](const std::filesystem::path& path) { return Module::read(path); }, "path"_a,
-          WithoutGil(), "Reads a file, or a directory that XLA dumped into.")
+          nb::call_guard<WithoutGil>(), "Reads a file, or a directory that XLA dumped into.")
       .def("__str__", &Module::to_string);
 }
 
@@ -83,7 +83,8 @@ void bind_programs(nb::module_& module) {
             new (self) Program(source, options);
           },
           "module"_a, "ranks"_a = nb::none(), nb::kw_only(), "partitions"_a = nb::none(),
-          "device"_a = "cpu", "cache"_a = true, "disable"_a = nb::tuple(), WithoutGil())
+          "device"_a = "cpu", "cache"_a = true, "disable"_a = nb::tuple(),
+          nb::call_guard<WithoutGil>())
       .def_prop_ro("ranks", &Program::ranks)
       .def_prop_ro("parameters", &Program::parameters)
       .def_prop_ro("results", &Program::results)

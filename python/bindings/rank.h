@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "shoal/comm.h"
+#include "without_gil.h"
 
 namespace shoal::python {
 
@@ -12,6 +13,16 @@ namespace shoal::python {
 struct Rank {
   std::shared_ptr<Communicator> world;
   int requests = 0;  ///< That have not ended.
+  /// Requests that an exception has dropped, each with its arrays. A call tells whether it has
+  /// ended.
+  std::vector<std::function<bool()>> abandoned;
+
+  void forget_ended() {
+    auto kept = std::exchange(abandoned, {});  // Dropping an array may run any code.
+    requests -=
+        static_cast<int>(std::erase_if(kept, [](const auto& has_ended) { return has_ended(); }));
+    abandoned.insert(abandoned.end(), kept.begin(), kept.end());
+  }
 };
 
 struct GroupHandle {

@@ -1,6 +1,7 @@
 #include "runner.h"
 
 #include "base/fail.h"
+#include "comm/api/failing_together.h"
 #include "result_pool.h"
 
 namespace shoal::python {
@@ -13,7 +14,7 @@ struct Runner::Loaded {
   /// On GPUs, a rank that unloads waits for the others.
   ~Loaded() {
     if (team == nullptr) {
-      const nb::gil_scoped_release released;
+      const WithoutGil released;
       programs.clear();
       return;
     }
@@ -27,15 +28,10 @@ struct Runner::Loaded {
   /// Runs `work(world, index of the rank among those here)`, without the GIL.
   template <typename Work>
   void on_each_rank(const Rank* rank, const Work& work) {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     if (team != nullptr) return team->run([&](Communicator& world) { work(world, world.rank()); });
     const std::lock_guard lock(turn);
-    try {
-      work(*rank->world, 0);
-    } catch (const std::exception& error) {
-      rank->world->abort(error.what());
-      throw;
-    }
+    comm::failing_together(*rank->world, [&] { work(*rank->world, 0); });
   }
 };
 

@@ -82,9 +82,17 @@ void Team::serve(int rank) {
 
 void Team::attempt(int rank) noexcept try {
   (*work_)(ranks_[rank]);
-} catch (const std::exception& error) {
-  if (!failed_.exchange(true)) failure_ = std::current_exception();
-  ranks_[rank].abort(error.what());
+} catch (const std::exception&) {
+  const Error error = current_error();
+  {
+    // The peers may hear of a failure, and throw, before the rank at fault does.
+    const std::lock_guard lock(failing_);
+    if (!failed_.exchange(true) || (blames_peer_ && error.kind() != ErrorKind::kPeerFailed)) {
+      failure_ = std::current_exception();
+      blames_peer_ = error.kind() == ErrorKind::kPeerFailed;
+    }
+  }
+  ranks_[rank].abort(error.what(), error.kind());
 }
 
 }  // namespace shoal::python

@@ -34,7 +34,9 @@ class Team {
   std::vector<std::thread> threads_;
   std::mutex turn_;
   const Work* work_ = nullptr;  ///< Null tells the threads to end.
+  std::mutex failing_;
   std::exception_ptr failure_;
+  bool blames_peer_ = false;
   std::atomic<bool> failed_ = false;
   const int forks_;
   alignas(128) std::atomic<uint32_t> rounds_started_ = 0;

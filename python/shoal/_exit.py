@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return text.encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.
 
 
 def at_exit(abort: Callable[[str], None], close: Callable[[], None]) -> None:

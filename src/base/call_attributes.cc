@@ -1,10 +1,10 @@
 #include "base/call_attributes.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/parse_number.h"
 #include "base/scalar.h"
 
 namespace shoal {
@@ -14,12 +14,6 @@ using Kind = CallAttribute::Kind;
 
 constexpr int kMaxDepth = 32;
 constexpr int64_t kMaxElements = 1 << 24;
-
-template <typename T, typename... Base>
-bool parse_number(std::string_view text, T& value, Base... base) {
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base...);
-  return error == std::errc() && end == text.end();
-}
 
 class Parser {
  public:

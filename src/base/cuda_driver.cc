@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <map>
 #include <mutex>
 
 #include "base/fail.h"
@@ -47,6 +48,14 @@ const Driver& driver() {
   return functions;
 }
 
+bool has_started() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (library == nullptr) return false;
+  int count = 0;
+  return reinterpret_cast<decltype(&cuDeviceGetCount)>(dlsym(library, "cuDeviceGetCount"))(
+             &count) == CUDA_SUCCESS;
+}
+
 void check(CUresult result, const char* call) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) bad_input("not enough GPU memory ({})", call);
   if (result == CUDA_ERROR_NOT_INITIALIZED)
@@ -76,15 +85,24 @@ std::shared_ptr<CUevent_st> make_event(unsigned flags) {
 }
 
 std::shared_ptr<CUmod_st> load_module(const char* ptx) {
-  static std::mutex mutex;  // The first rank compiles it, and the others find it in CUDA's cache.
+  // Compiling takes seconds, so the threads of one GPU share the result.
+  static std::mutex mutex;
+  static std::map<std::pair<CUcontext, const char*>, std::weak_ptr<CUmod_st>> loaded;
   const std::lock_guard lock(mutex);
+  std::erase_if(loaded, [](const auto& entry) { return entry.second.expired(); });
+  CUcontext context = nullptr;
+  SHOAL_CUDA(cuCtxGetCurrent, &context);
+  std::weak_ptr<CUmod_st>& known = loaded[{context, ptx}];
+  if (std::shared_ptr shared = known.lock()) return shared;
   std::array<char, 2048> log{};
   CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   void* values[] = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
   CUmodule module = nullptr;
   const CUresult result = driver().cuModuleLoadDataEx(&module, ptx, 2, options, values);
   check(result, fmt::format("loading kernels{}{}", log[0] != 0 ? ": " : "", log.data()).c_str());
-  return {module, driver().cuModuleUnload};
+  const std::shared_ptr<CUmod_st> owner(module, driver().cuModuleUnload);
+  known = owner;
+  return owner;
 }
 
 CUfunction function_of(CUmodule module, const std::string& name) {

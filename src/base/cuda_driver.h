@@ -39,6 +39,8 @@ struct Driver {
 /// Initialised. Throws bad input, saying which, where there is no driver, an old one, or no GPU.
 /// A process that has called it cannot fork ranks.
 const Driver& driver();
+/// Whether anything in this process has initialised CUDA. Asking does not.
+bool has_started();
 
 /// Throws for any failure: as bad input if memory ran out, else as a bug.
 void check(CUresult result, const char* call);

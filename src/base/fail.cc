@@ -10,4 +10,14 @@ void throw_error(ErrorKind kind, fmt::string_view format, fmt::format_args args)
   throw Error(kind, kind == ErrorKind::kInternal ? "a bug in Shoal: " + message : message);
 }
 
+Error current_error() try { throw; } catch (const Error& error) {
+  return error;
+} catch (const std::bad_alloc&) {
+  return {ErrorKind::kBadInput, "out of memory"};
+} catch (const std::exception& error) {
+  return {ErrorKind::kBadInput, error.what()};
+} catch (...) {
+  return {ErrorKind::kBadInput, "an exception of an unknown type"};
+}
+
 }  // namespace shoal

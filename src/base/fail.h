@@ -8,6 +8,10 @@ namespace shoal {
 
 [[noreturn]] void throw_error(ErrorKind kind, fmt::string_view format, fmt::format_args args);
 
+/// In a handler: the exception as an Error. Any other kind counts as bad input, since callers' own
+/// functions throw those.
+Error current_error();
+
 template <typename... Args>
 [[noreturn]] void bad_input(fmt::format_string<Args...> format, const Args&... args) {
   throw_error(ErrorKind::kBadInput, format, fmt::make_format_args(args...));

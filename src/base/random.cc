@@ -13,7 +13,7 @@ void fill_random(const ArrayType& array, uint64_t seed, void* out) {
   const int64_t count = product(array.dims) * (is_complex(array.type) ? 2 : 1);
   const double scale =
       0x1p-63 / (array.dims.size() < 2 ? 1 : std::sqrt(std::ranges::max(array.dims)));
-  // Knuth's MMIX generator, whose high bits are good enough here .
+  // Knuth's MMIX generator, whose high bits are good enough here.
   std::linear_congruential_engine<uint64_t, 6364136223846793005, 1442695040888963407, 0> next(
       std::mt19937_64{seed}());
   double reals[kRowElements];

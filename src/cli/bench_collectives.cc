@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "cli/collective_timing.h"
 #include "cli/timed_gpu.h"
+#include "comm/api/failing_together.h"
 
 namespace shoal::cli {
 namespace {
@@ -56,7 +57,7 @@ void bench_collectives(const CollectiveFlags& flags) {
   Options job = flags.job;
   job.size = flags.ranks;
   Communicator world = Communicator::join(job);
-  body(world);
+  comm::failing_together(world, [&] { body(world); });
 }
 
 }  // namespace shoal::cli

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 #include <zip.h>
 
-#include <charconv>
 #include <cstring>
 #include <filesystem>
 
 #include "base/fail.h"
 #include "base/huge_pages.h"
+#include "base/parse_number.h"
 #include "base/rows.h"
 #include "base/scalar.h"
 #include "cli/npy_header.h"
@@ -160,9 +160,7 @@ NpzArray read_member(zip_t* archive, zip_uint64_t index, const std::string& path
 uint64_t argument_number(const NpzArray& array) {
   const std::string_view name = array.name;
   uint64_t number = UINT64_MAX;
-  const bool positional = name.starts_with("arr_") &&
-                          std::from_chars(name.begin() + 4, name.end(), number).ptr == name.end();
-  return positional ? number : UINT64_MAX;
+  return name.starts_with("arr_") && parse_number(name.substr(4), number) ? number : UINT64_MAX;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "base/random.h"
+#include "comm/api/failing_together.h"
 #include "compiler/compile.h"
 #include "compiler/module_file.h"
 #include "compiler/named_groups.h"
@@ -30,7 +31,7 @@ compiler::NamedGroups parse_groups(const std::vector<std::string>& flags) {
 
 }  // namespace
 
-void note(const std::string& text) { fmt::print(stderr, "shoal: {}\n", text); }
+void note(const std::string& text) { std::fprintf(stderr, "shoal: %s\n", text.c_str()); }
 
 std::string format_bytes(int64_t bytes) {
   auto amount = static_cast<double>(bytes);
@@ -49,11 +50,9 @@ hlo::Module read_module(const ProgramFlags& flags) {
 
 ProgramJob::ProgramJob(const ProgramFlags& flags) : flags_(flags) {
   CompileOptions options = flags.compile;
-  if (options.device ==
-      Device::kCuda) {  // Only a plugin's kernels have not run before the program.
-    DeviceCommunicator::prepare_environment(/*loads_eagerly=*/!flags.plugins.empty() &&
-                                            flags.job.launch == Launch::kThreads);
-  }
+  // Only a plugin's kernels have not run before the program.
+  if (options.device == Device::kCuda)
+    DeviceCommunicator::prepare_environment(/*loads_eagerly=*/!flags.plugins.empty());
   if (Communicator::launched(flags.job)) {
     Options job = flags.job;
     if (!options.solo_rank) job.size = options.ranks;
@@ -98,7 +97,7 @@ ProgramJob::ProgramJob(const ProgramFlags& flags) : flags_(flags) {
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 
   read_inputs();
-  if (launched_ && launched_->rank() > 0) return;
+  if (!has_first_rank()) return;
   if (flags.input.empty() && !program_.parameters.empty())
     note("no --input, so the inputs are seeded random values");
   if (options.fill_constants)
@@ -120,7 +119,7 @@ std::vector<NpzArray> ProgramJob::read_arrays(const std::string& path,
 }
 
 std::vector<NpzArray> ProgramJob::read_expected() const {
-  if (flags_.expect.empty()) return {};
+  if (flags_.expect.empty() || !has_first_rank()) return {};
   std::vector<NpzArray> expected = read_arrays(flags_.expect, program_.results);
   const auto lists = std::ranges::count_if(
       expected, [](const NpzArray& array) { return array.name.ends_with(kSizesSuffix); });
@@ -145,14 +144,7 @@ void ProgramJob::read_inputs() {
 }
 
 int ProgramJob::start(const std::function<int(Communicator&)>& body) {
-  if (launched_) {
-    try {
-      return body(*launched_);
-    } catch (const Error& error) {
-      launched_->abort(error.what(), error.kind());
-      throw;
-    }
-  }
+  if (launched_) return comm::failing_together(*launched_, [&] { return body(*launched_); });
   const std::shared_ptr<void> shared(
       mmap(nullptr, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0),
       [](void* page) { munmap(page, sizeof(int)); });

@@ -36,11 +36,13 @@ class ProgramJob {
 
   const runtime::Program& program() const { return program_; }
   double compile_ms() const { return compile_ms_; }
+  /// Whether this process has rank 0, which alone needs the files of results.
+  bool has_first_rank() const { return !launched_ || launched_->rank() == 0; }
 
   /// Runs `body` on each rank, or on this process's own under a launcher. Returns rank 0's status.
   int start(const std::function<int(Communicator&)>& body);
 
-  /// Of --expect; empty without it.
+  /// Of --expect; empty without it, or without rank 0.
   std::vector<NpzArray> read_expected() const;
 
   void fill_parameter(runtime::Instance& instance, int rank, size_t i) const;

@@ -16,11 +16,11 @@ constexpr int kMissedExpectation = 4;
 constexpr size_t kMostTraceEvents = 1 << 20;
 
 /// So that a long run does not end on a path that was mistyped.
-void expect_writable(const std::string& path) {
+void expect_writable(const std::string& path, bool is_replaced) {
   if (path.empty()) return;
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
   if (std::filesystem::is_directory(path)) bad_input("cannot write {}: it is a directory", path);
-  if (access(path.c_str(), W_OK) != 0 && access(folder.c_str(), W_OK) != 0)
+  if ((is_replaced || access(path.c_str(), W_OK) != 0) && access(folder.c_str(), W_OK) != 0)
     bad_input("cannot write {}: {}", path, std::strerror(errno));
 }
 
@@ -140,9 +140,11 @@ int save_and_compare(const ProgramFlags& flags, const Communicator& world, const
 }
 
 int run_program(const ProgramFlags& flags) {
-  expect_writable(flags.output);
-  expect_writable(flags.trace);
   ProgramJob job(flags);
+  if (job.has_first_rank()) {
+    expect_writable(flags.output, /*is_replaced=*/true);
+    expect_writable(flags.trace, /*is_replaced=*/false);
+  }
   const runtime::Program& program = job.program();
   const std::vector<NpzArray> expected = job.read_expected();
 

@@ -242,8 +242,8 @@ Dims scanned_lines(const Instruction& scan) {
 }
 
 void emit_scan(Emitter& e, Index line) {
-  constexpr int64_t kLongScan =
-      256;  // Beyond, a running f32 sum drifts further than XLA's tree does.
+  // Beyond this, a running f32 sum drifts further than XLA's tree does.
+  constexpr int64_t kLongScan = 256;
   const Instruction& op = *e.fusion.root;
   const Scan scan = *as_scan(op);
   const int64_t length = op.shape.dims[scan.dimension];

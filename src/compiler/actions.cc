@@ -31,20 +31,6 @@ bool computes_values(const Instruction& op) {
          !(op.is(kFusion) && uniform_constant(*op.called[0]->root) != nullptr);
 }
 
-runtime::DeviceGemm device_gemm(const Instruction& op) {
-  const Dims& dims = op.shape.dims;
-  const int64_t batch = std::ssize(dims) - 2;
-  const int64_t lhs_contracted = op.get(attr::kLhsContractingDims)[0];
-  return {op.operand_shape(0).type,
-          op.shape.type,
-          product(std::span(dims).first(batch)),
-          dims[batch],
-          dims[batch + 1],
-          op.operand_shape(0).dims[lhs_contracted],
-          lhs_contracted == batch,
-          op.get(attr::kRhsContractingDims)[0] != batch};
-}
-
 Reduction reduction_of(Opcode op) {
   static const std::map<Opcode, Reduction> reductions = {
       {kAdd, Reduction::kSum},     {kMultiply, Reduction::kProduct}, {kMinimum, Reduction::kMin},
@@ -175,7 +161,8 @@ runtime::Action Actions::kernel_call(const Computation& fusion, std::string& det
 }
 
 runtime::Action Actions::library_call(const Instruction& op) {
-  if (on_gpu_ && op.get(attr::kCustomCallTarget) == target::kGemm) return device_gemm(op);
+  if (on_gpu_ && op.get(attr::kCustomCallTarget) == target::kGemm)
+    return runtime::DeviceGemm{gemm_spec(op)};
 #if SHOAL_WITH_CUDA
   if (auto call =
           on_gpu_ ? lower_cuda_library_call(op, choices_.uses_cuda_libraries) : std::nullopt)

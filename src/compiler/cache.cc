@@ -13,6 +13,9 @@
 #include <map>
 #include <sstream>
 
+#include "base/fail.h"
+#include "base/parse_number.h"
+
 namespace shoal::compiler {
 namespace {
 
@@ -58,8 +61,11 @@ fs::path path_of(const fs::path& folder, const std::string& key) {
 std::string word(uint64_t value) { return {reinterpret_cast<const char*>(&value), sizeof value}; }
 
 void trim(const fs::path& folder) {
-  const char* megabytes = std::getenv("SHOAL_CACHE_MB");
-  const uint64_t limit = (megabytes != nullptr ? std::strtoull(megabytes, nullptr, 10) : 256) << 20;
+  uint32_t megabytes = 256;
+  const char* setting = std::getenv("SHOAL_CACHE_MB");
+  if (setting != nullptr && *setting != 0 && !parse_number(setting, megabytes))
+    bad_input("SHOAL_CACHE_MB is \"{}\", not a whole number", setting);
+  const uint64_t limit = uint64_t{megabytes} << 20;
   std::error_code error;
   std::multimap<fs::file_time_type, fs::path, std::greater<>> newest_first;
   for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator();

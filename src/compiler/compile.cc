@@ -1,7 +1,6 @@
 #include "compiler/compile.h"
 
 #include <fmt/format.h>
-#include <sched.h>
 
 #include "codegen/cuda/ptx.h"
 #include "compiler/cache.h"
@@ -15,16 +14,11 @@ namespace {
 constexpr char kOverlap[] = "overlap-collectives";
 constexpr char kCudaLibraries[] = "cuda-libraries";
 
-int usable_cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 void settle_ranks(hlo::Module& module, const CompileOptions& options) {
   const auto conflict = [&](const std::string& message) { hlo::fail_at(module.source, message); };
   for (const std::optional<int> count : {options.ranks, options.partitions}) {
     if (count && (*count < 1 || *count > hlo::kMaxRanks))
-      bad_input("a job has 1 to {} ranks, not {}", hlo::kMaxRanks, *count);
+      bad_input("a program has 1 to {} ranks, not {}", hlo::kMaxRanks, *count);
   }
   if (options.partitions && module.partitions > 0 && module.partitions != *options.partitions) {
     conflict(fmt::format("the module has num_partitions={}, but --partitions is {}",
@@ -43,7 +37,7 @@ void settle_ranks(hlo::Module& module, const CompileOptions& options) {
   module.replicas =
       options.ranks ? *options.ranks / module.partitions : std::max<int64_t>(module.replicas, 1);
   if (module.ranks() > hlo::kMaxRanks)
-    conflict(fmt::format("a job has at most {} ranks", hlo::kMaxRanks));
+    conflict(fmt::format("a program has at most {} ranks", hlo::kMaxRanks));
   if (options.solo_rank && (*options.solo_rank < 0 || *options.solo_rank >= module.ranks())) {
     bad_input("there is no rank {} to run alone: the job has {}", *options.solo_rank,
               module.ranks());
@@ -73,7 +67,9 @@ int optimize(hlo::Module& module, const CompileOptions& options) {
 }
 
 Lowered lower(hlo::Module& module, const CompileOptions& options) {
-  const int share = usable_cores() / static_cast<int>(module.ranks());
+  // A launcher may have bound this process to its share already. Loading caps it either way.
+  const int share =
+      available_cores() / (Communicator::launched() ? 1 : static_cast<int>(module.ranks()));
   const auto is_on = [&](const char* name) {
     return std::ranges::count(options.disabled_passes, name) == 0;
   };
@@ -110,7 +106,7 @@ runtime::Program generate_code(Lowered lowered, const CompileOptions& options) {
   }
   if (const KernelSet& kernels = lowered.kernels.host; !kernels.specs().empty()) {
     const Objects objects = cached(kernels.description(), [&] {
-      return codegen::cpu::compile_kernels(kernels.specs(), usable_cores());
+      return codegen::cpu::compile_kernels(kernels.specs(), available_cores());
     });
     const codegen::cpu::Code code = codegen::cpu::link_kernels(objects, kernels.specs().size());
     for (void* entry_point : code.entry_points)

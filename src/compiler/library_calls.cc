@@ -30,13 +30,8 @@ Loader lower_fft(const Instruction& op) {
 }
 
 Loader lower_gemm(const Instruction& op) {
-  const Dims& dims = op.shape.dims;
-  const int64_t batch = std::ssize(dims) - 2;
-  const int64_t lhs_contracted = op.get(attr::kLhsContractingDims)[0];
-  return (op.operand_shape(0).type == ElementType::kBF16 ? runtime::bf16_gemm : runtime::gemm)(
-      {op.shape.type, product(std::span(dims).first(batch)), dims[batch], dims[batch + 1],
-       op.operand_shape(0).dims[lhs_contracted], lhs_contracted == batch,
-       op.get(attr::kRhsContractingDims)[0] != batch});
+  const runtime::GemmSpec spec = gemm_spec(op);
+  return spec.factors == ElementType::kBF16 ? runtime::bf16_gemm(spec) : runtime::gemm(spec);
 }
 
 Loader lower_convolution(const Instruction& op) {
@@ -141,6 +136,20 @@ Loader lower_library_call(const Instruction& instruction, const ScalarCompiler& 
   } catch (const Error& error) {  // The runtime knows no source.
     refuse(instruction, "{}", error.what());
   }
+}
+
+runtime::GemmSpec gemm_spec(const Instruction& op) {
+  const Dims& dims = op.shape.dims;
+  const int64_t batch = std::ssize(dims) - 2;
+  const int64_t lhs_contracted = op.get(attr::kLhsContractingDims)[0];
+  return {op.operand_shape(0).type,
+          op.shape.type,
+          product(std::span(dims).first(batch)),
+          dims[batch],
+          dims[batch + 1],
+          op.operand_shape(0).dims[lhs_contracted],
+          lhs_contracted == batch,
+          op.get(attr::kRhsContractingDims)[0] != batch};
 }
 
 }  // namespace shoal::compiler

@@ -6,6 +6,7 @@
 #include "hlo/module.h"
 #include "runtime/cpu/sort.h"
 #include "runtime/custom_call.h"
+#include "runtime/gemm_spec.h"
 
 namespace shoal::compiler {
 
@@ -21,6 +22,7 @@ runtime::Loader lower_library_call(const hlo::Instruction& instruction,
 
 /// The sort of the operands from `first` on.
 runtime::SortSpec sort_spec(const hlo::Instruction& op, size_t first);
+runtime::GemmSpec gemm_spec(const hlo::Instruction& op);
 runtime::CustomCall custom_call_of(const hlo::Instruction& op);
 /// Among the arrays and tokens of `shape`, depth first.
 Dims token_positions(const hlo::Shape& shape);

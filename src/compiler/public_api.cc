@@ -1,3 +1,4 @@
+#include "comm/api/failing_together.h"
 #include "compiler/compile.h"
 #include "compiler/load.h"
 #include "compiler/module_file.h"
@@ -46,15 +47,6 @@ struct Program::State {
 struct LoadedProgram::State {
   State(std::shared_ptr<const runtime::Program> compiled, Communicator& rank)
       : program(std::move(compiled)), world(rank), instance(compiler::load(*program, world)) {}
-
-  void failing_together(const auto& run) const {
-    try {
-      run();
-    } catch (const Error& error) {
-      world.abort(error.what(), error.kind());
-      throw;
-    }
-  }
 
   runtime::Instance& with_own_buffers() const {
     if (program->caller_buffers) bad_input("the program was compiled for the caller's buffers");
@@ -118,7 +110,8 @@ Dims LoadedProgram::result_sizes(size_t i) const {
 }
 
 void LoadedProgram::run() {
-  state_->failing_together([&instance = state_->with_own_buffers()] { instance.run(); });
+  comm::failing_together(state_->world,
+                         [&instance = state_->with_own_buffers()] { instance.run(); });
 }
 
 void LoadedProgram::run(std::span<const void* const> parameters, std::span<void* const> results) {
@@ -127,7 +120,8 @@ void LoadedProgram::run(std::span<const void* const> parameters, std::span<void*
     bad_input("the program has {} parameters and {} results, not {} and {}",
               program.parameters.size(), program.results.size(), parameters.size(), results.size());
   }
-  state_->failing_together([&] { state_->instance->run_on(program, parameters, results); });
+  comm::failing_together(state_->world,
+                         [&] { state_->instance->run_on(program, parameters, results); });
 }
 
 Communicator& default_world() {

@@ -110,11 +110,16 @@ Value Graph::constant(const ArrayType& type, const void* elements) {
   return state_->value(state_->builder("constant").constant(shape, {bytes, bytes + shape.bytes()}));
 }
 
-Value Graph::fill(const ArrayType& type, double value) {
-  if (!is_float(real_type(shape_of(type).type)) &&
-      (value != std::trunc(value) || std::abs(value) >= 0x1p63))
-    bad_input("{} is no value of {}", value, name_of(type.type));
-  return state_->value(state_->builder("fill").fill(shape_of(type), value));
+Value Graph::fill(const ArrayType& type, long double value) {
+  const Shape shape = shape_of(type);
+  if (is_float(real_type(shape.type)))
+    return state_->value(state_->builder("fill").fill(shape, static_cast<double>(value)));
+  const long double end = std::ldexp(1.0L, info(shape.type).bits - (is_signed(shape.type) ? 1 : 0));
+  if (value != std::trunc(value) || value >= end || value < (is_signed(shape.type) ? -end : 0))
+    bad_input("{} is no value of {}", value, name_of(shape.type));
+  const int64_t bits =
+      value < 0 ? static_cast<int64_t>(value) : static_cast<int64_t>(static_cast<uint64_t>(value));
+  return state_->value(state_->builder("fill").fill_integer(shape, bits));
 }
 
 Value Graph::iota(const ArrayType& type, int64_t dim) {

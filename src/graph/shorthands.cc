@@ -133,7 +133,14 @@ Value Graph::argsort(const Value& x) {
     return op("compare", {pairs[0], pairs[1]},
               is_float(type) ? "direction=LT, type=TOTALORDER" : "direction=LT");
   };
-  return op("sort", {x, iota({kS32, x.type().dims}, last)},
+  Value keys = x;
+  if (is_float(type)) {  // As in NumPy, every NaN comes last, and the zeros are equal.
+    const Value is_number = shoal::apply("compare", x, x, "direction=EQ");
+    keys = op("select", {is_number, x, fill({type, x.type().dims}, NAN)})[0];
+    keys = op("select", {shoal::apply("compare", x, 0, "direction=EQ"),
+                         fill({type, x.type().dims}, 0), keys})[0];
+  }
+  return op("sort", {keys, iota({kS32, x.type().dims}, last)},
             fmt::format("dimensions={{{}}}, is_stable=true", last), {},
             {{{type, type, kS32, kS32}, less}})[1];
 }
@@ -156,10 +163,10 @@ Value Graph::resize(const Value& x, const Value& size, int64_t dim) {
 Value apply(std::string_view name, const Value& a, const Value& b, std::string_view attributes) {
   return a.graph().op(name, {a, b}, attributes)[0];
 }
-Value apply(std::string_view name, const Value& a, double b, std::string_view attributes) {
+Value apply(std::string_view name, const Value& a, long double b, std::string_view attributes) {
   return shoal::apply(name, a, a.graph().fill({a.type().type}, b), attributes);
 }
-Value apply(std::string_view name, double a, const Value& b, std::string_view attributes) {
+Value apply(std::string_view name, long double a, const Value& b, std::string_view attributes) {
   return shoal::apply(name, b.graph().fill({b.type().type}, a), b, attributes);
 }
 

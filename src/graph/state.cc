@@ -12,7 +12,7 @@ using namespace hlo;
 
 State::State(int ranks, const std::string& name) {
   if (ranks < 1 || ranks > kMaxRanks)
-    bad_input("a job has 1 to {} ranks, not {}", kMaxRanks, ranks);
+    bad_input("a program has 1 to {} ranks, not {}", kMaxRanks, ranks);
   const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   if (name.empty() || !std::ranges::all_of(name, is_plain))
     bad_input("a graph's name has letters, digits and underscores, unlike '{}'", name);

@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-
+#include "base/parse_number.h"
 #include "hlo/inference.h"
 #include "hlo/value_syntax.h"
 
@@ -12,9 +11,7 @@ namespace {
 
 int64_t number_in(const Instruction& op, const std::string& key, const std::string& text) {
   int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size())
-    refuse(op, "{} is '{}', not a whole number", key, text);
+  if (!parse_number(text, value)) refuse(op, "{} is '{}', not a whole number", key, text);
   return value;
 }
 

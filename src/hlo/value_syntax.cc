@@ -1,8 +1,8 @@
 #include "hlo/value_syntax.h"
 
-#include <charconv>
 #include <cstdlib>
 
+#include "base/parse_number.h"
 #include "base/scalar.h"
 #include "hlo/shape_inference.h"
 
@@ -33,26 +33,20 @@ void parse_layout(Scanner& scanner, Shape& shape) {
   if (!std::ranges::is_sorted(order, std::greater())) shape.minor_to_major = std::move(order);
 }
 
-template <typename T>
-bool read_whole(std::string_view text, T& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
 /// Whether `text` is a value of the type, which is not complex.
 bool store_number(std::string_view text, ElementType type, std::byte* element) {
   if (text == "true" || text == "false") text = text == "true" ? "1" : "0";
   if (is_float(type)) {
     double value = 0;
-    if (!read_whole(text, value)) return false;
+    if (!shoal::parse_number(text, value)) return false;
     store_float(type, element, value);
     return true;
   }
   int64_t value = 0;
   if (uint64_t bits = 0; type == ElementType::kU64) {
-    if (!read_whole(text, bits)) return false;
+    if (!shoal::parse_number(text, bits)) return false;
     value = static_cast<int64_t>(bits);
-  } else if (!read_whole(text, value)) {
+  } else if (!shoal::parse_number(text, value)) {
     return false;
   }
   store_integer(type, element, value);

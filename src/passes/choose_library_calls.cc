@@ -94,6 +94,12 @@ Instruction* choose_gpu_gemm(Builder& b, const Instruction& dot) {
       std::max(dot.shape.count(), depth) > INT32_MAX) {
     return nullptr;
   }
+  // XLA keeps larger ones from cuBLASLt too.
+  constexpr int64_t kMostBatches = 65'535, kMostComplexRows = 4'194'240;
+  const std::span sides = std::span(dot.shape.dims).last(2);
+  if (dot.shape.count() / product(sides) > kMostBatches ||
+      (result == kC64 && std::ranges::max(sides) > kMostComplexRows))
+    return nullptr;
   ElementType factors = result;
   if (result == kF32 && is_narrow_float(lhs) && is_narrow_float(rhs) &&
       (lhs == kF16) == (rhs == kF16)) {

@@ -14,8 +14,8 @@ void fill_constants(Module& module) {
   uint64_t seed = 0;
   rewrite(module, [&](Builder&, Instruction& op) -> Instruction* {
     if (!op.is(kConstant) || op.literal != nullptr) return nullptr;
-    constexpr int64_t kMostBytes = int64_t{2}
-                                   << 30;  // As in XLA, whose modules are protocol buffers.
+    // As in XLA, whose modules are protocol buffers.
+    constexpr int64_t kMostBytes = int64_t{2} << 30;
     if (op.shape.bytes() > kMostBytes)
       refuse(op, "a constant of {} bytes is too large to make up", op.shape.bytes());
     auto bytes = std::make_shared<std::vector<std::byte>>(op.shape.bytes());
@@ -73,6 +73,13 @@ void stand_in_for_peers(Module& module, int rank) {
         own = b.broadcast(b.reshape(own, {shapes[i].dims[1], shapes[i].dims[2]}), shapes[i].dims,
                           {1, 2});
       if (op.is(kReduceScatter)) own = b.reshape(b.slice(own, 0, 0, 1), shapes[i].dims);
+      if (!op.called.empty() && simple_reducer(*op.called[0]) == kAdd &&
+          shapes[i].type != ElementType::kPred) {
+        const auto has_rank = [&](const Dims& group) { return contains(group, rank); };
+        const Groups& groups = op.get(attr::kReplicaGroups);
+        if (const auto group = std::ranges::find_if(groups, has_rank); group != groups.end())
+          own = b.add(kMultiply, {own, b.fill(shapes[i], static_cast<double>(group->size()))});
+      }
       results.push_back(own);
     }
     return op.shape.is_tuple() ? b.tuple(results) : results[0];

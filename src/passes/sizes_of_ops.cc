@@ -313,6 +313,7 @@ class Op {
     expect_whole_index_vectors(1);
     const Dims& started = op_.get(attr::kStartIndexMap);
     if (any_varies(0, started)) {
+      mask(0, started);  // A slice reaches the padding if there are too few rows.
       operands_[1] = as_size(operands_[1])
                          .apply(kMinimum, last_starts(op_.operand_shape(1), started,
                                                       op_.get(attr::kSliceSizes)));

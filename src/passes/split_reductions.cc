@@ -1,6 +1,5 @@
 // The first stage keeps two more dimensions: parts for threads to share, and rows that together
-// fill some vectors where one row is too short. Neither depends on the machine, so neither does the
-// result.
+// fill some vectors where one row is too short. Neither depends on the number of cores.
 #include "hlo/analysis.h"
 #include "hlo/builder.h"
 #include "passes/passes.h"

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "base/rank_lists.h"
+#include "runtime/gemm_spec.h"
 #include "runtime/thunk.h"
 #include "shoal/comm.h"
 
@@ -127,11 +128,7 @@ struct ShapedTransfer {
 };
 
 /// On cuBLASLt: [batch, m, k] x [batch, k, n] -> [batch, m, n].
-struct DeviceGemm {
-  ElementType factors, result;
-  int64_t batch, m, n, k;
-  bool lhs_transposed, rhs_transposed;
-};
+struct DeviceGemm : GemmSpec {};
 
 /// A command that enqueues work on the GPU's stream.
 struct DeviceCall {

@@ -10,6 +10,9 @@ namespace shoal::runtime {
 namespace {
 
 /// The pair in which `rank` is the source (side 0) or the target (side 1), or null.
+/// Apart from the messages of the program's caller, and from those of varying size.
+constexpr int64_t kTransferTag = -2;
+
 const Dims* pair_of(const std::vector<Dims>& pairs, int side, int rank) {
   const auto found =
       std::ranges::find_if(pairs, [&](const Dims& pair) { return pair[side] == rank; });
@@ -170,6 +173,7 @@ Command load(const StartTransfer& start, Rank& rank) {
       if (spec.sends) std::memcpy(transfer.staged.data(), data, transfer.staged.size());
       data = transfer.staged.data();
     }
+    call.tag = kTransferTag;
     call.input = spec.sends ? data : nullptr;
     call.output = spec.sends ? nullptr : data;
     transfer.request = rank.world.start(call);

@@ -109,8 +109,8 @@ CommandBuffer::CommandBuffer(const Thunks& thunks, Rank& rank, std::byte** slots
     } else {
       try {
         step.command = host_command(thunk, rank);
-      } catch (const Error& error) {
-        rethrow_at(thunk, error);
+      } catch (const std::exception&) {
+        rethrow_at(thunk, current_error());
       }
     }
     const auto* call = std::get_if<KernelCall>(&thunk.action);
@@ -131,8 +131,8 @@ void CommandBuffer::replay() {
       buffers[i] = slots_[address->slot] + address->offset;
     try {
       step.kernel != nullptr ? step.kernel(buffers, 0, 1) : step.command(buffers);
-    } catch (const Error& error) {
-      rethrow_at((*thunks_)[&step - steps_.data()], error);
+    } catch (const std::exception&) {
+      rethrow_at((*thunks_)[&step - steps_.data()], current_error());
     }
   }
 }

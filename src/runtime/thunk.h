@@ -39,6 +39,8 @@ struct Rank {
   const std::vector<Kernel>& kernels;
   Peers* peers = nullptr;    ///< The groups and transfers that collectives share.
   cuda::Gpu* gpu = nullptr;  ///< Null on a CPU.
+  __uint128_t random_counter =
+      0x7012395;  ///< All of a program's `rng` ops share it, from XLA's start.
 };
 
 /// Takes the thunk's operands and then its results, as dense row-major arrays. It should not

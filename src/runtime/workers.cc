@@ -2,6 +2,7 @@
 
 #include <hwy/aligned_allocator.h>
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <chrono>
@@ -11,6 +12,10 @@
 namespace shoal::runtime {
 
 namespace {
+
+/// A forked child would wait for ever for the threads of its parent's team.
+[[maybe_unused]] const int kOnFork =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 
 /// Moves this thread to any other core that it may use, unbound.
 void step_off(int cpu) {

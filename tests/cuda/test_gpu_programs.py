@@ -254,3 +254,16 @@ def test_says_that_there_is_no_driver(simulate, monkeypatch):
     Path("libcuda.so.1").write_text("It is found first, and cannot be loaded.")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(Path.cwd()))
     assert "there is no NVIDIA driver" in refusal(module("x = f32[] constant(1)"))
+
+
+def test_collectives_overlap_both_around_a_loop_and_within_it():
+    def step(small, large):
+        return lax.psum(small, "x"), large[::-1] + 1
+
+    def function(small, large):
+        state = step(small, large)
+        return lax.while_loop(lambda s: s[0][0] < 20, lambda s: step(*s), state)
+
+    program = on_ranks(function, 2, np.ones((2, 20_000), "f4"), integers((2, 70_000)))
+    assert thunks_of(program.stages["partitioned"]).count("finish") == 2
+    program.check()

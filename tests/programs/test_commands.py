@@ -128,7 +128,13 @@ def test_runs_one_rank_of_a_job_too_large_for_the_machine():
     assert "--solo" in shoal("run", "large.hlo").stderr
     done = succeed("run", "large.hlo", "--solo", 41)
     assert "made up" in done.stderr
-    assert "f32[60000,1] = 41, 41" in done.stdout
+    assert f"f32[60000,1] = {41 * 60000}, {41 * 60000}" in done.stdout
+
+
+def test_a_rank_alone_sums_copies_of_its_own_data():
+    body = "x = f32[] constant(3) y = all-reduce(x), to_apply=sum"
+    Path("sum.hlo").write_text(module(body, ", replica_count=4", SUM))
+    assert "f32[] = 12" in succeed("run", "sum.hlo", "--solo", 1).stdout
 
 
 def test_names_the_first_nan():

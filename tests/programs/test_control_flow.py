@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from oracle import Program, check, integers, normal, shoal
+from oracle import Program, check, integers, module, normal, run, shoal
 
 BODIES = {
     "swap": lambda i, x, y: (y, x),
@@ -77,3 +77,10 @@ def test_a_loop_of_scalars_is_one_kernel(steps, tmp_path):
     program.check()
     (tmp_path / "loop.hlo").write_text(program.stages["partitioned"])
     assert "1 thunks" in shoal("inspect", tmp_path / "loop.hlo").stdout
+
+
+def test_each_call_of_a_computation_draws_other_numbers():
+    draw = """draw { a = f32[] constant(0) b = f32[] constant(1)
+                     ROOT r = f32[9] rng(a, b), distribution=rng_uniform }"""
+    calls = "x = f32[9] call(), to_apply=draw y = f32[9] call(), to_apply=draw ROOT t = tuple(x, y)"
+    assert len(np.unique(run(module(calls, computations=draw)))) == 18

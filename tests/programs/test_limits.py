@@ -1,7 +1,6 @@
 """Input at and past the stated limits, under a cap on memory and processor time."""
 
 import json
-import resource
 import subprocess
 import zipfile
 
@@ -14,12 +13,8 @@ SUM = "sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a,
 
 
 def capped(*arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-
-    command = [BUILD / "bin/shoal", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)
+    command = ["prlimit", f"--data={1 << 30}", "--cpu=30", BUILD / "bin/shoal", *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def assert_refused(done, cause):

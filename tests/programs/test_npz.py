@@ -1,8 +1,6 @@
 """Inputs as NumPy saves them."""
 
 import io
-import resource
-import signal
 import subprocess
 import zipfile
 
@@ -150,16 +148,13 @@ def test_damaged_files(content, cause, run_file, tmp_path):
 
 
 def test_a_full_disk_leaves_the_old_output(tmp_path):
-    def limit_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 21, 1 << 21))
-
     program, output = tmp_path / "program.hlo", tmp_path / "out.npz"
     program.write_text(identity("f32[1000000]"))
     output.write_text("old")
     output.chmod(0o600)
     command = [BUILD / "bin/shoal", "run", program, "--no-cache", "--output", output]
-    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_files)
+    limited = ["env", "--ignore-signal=XFSZ", "prlimit", f"--fsize={1 << 21}"]
+    done = subprocess.run([*limited, *command], capture_output=True, text=True)
     assert done.returncode == 2
     assert "out.npz: cannot write: File too large" in done.stderr
     assert output.read_text() == "old"

@@ -1,5 +1,7 @@
 """Shoal's own collectives, compared with NumPy."""
 
+import time
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -207,3 +209,41 @@ def test_an_exception_reaches_the_peers_and_the_caller():
 def test_a_deadlock_times_out():
     with pytest.raises(shoal.PeerError, match="timed out"):
         shoal.run_ranks(2, lambda world: world.recv(np.empty(1), 1 - world.rank), timeout=0.2)
+
+
+def test_an_exception_that_drops_a_request_is_the_first_cause():
+    def body(world):
+        if world.rank == 0:
+            return [world.start.recv(np.zeros(size), 1) for size in (1, -1)]
+        return world.barrier()
+
+    with pytest.raises(ValueError, match="negative dimensions"):
+        shoal.run_ranks(2, body, timeout=60)
+
+
+def test_an_exception_with_text_that_is_not_unicode():
+    def body(world):
+        if world.rank == 0:
+            raise OSError("\udcff")
+        with pytest.raises(shoal.PeerError, match=r"rank 0 failed: OSError: \\udcff"):
+            world.barrier()
+        heard.append(True)
+
+    heard = []
+    with pytest.raises(OSError, match="\udcff"):
+        shoal.run_ranks(2, body)
+    assert heard
+
+
+def test_testing_a_receive_between_other_calls_is_no_wait():
+    def body(world):
+        request = world.start.recv(np.zeros(1), 1 - world.rank)
+        for _ in range(15):
+            assert not request.test()
+            time.sleep(0.1)
+            world.barrier()
+        world.barrier()
+        world.send(np.ones(1), 1 - world.rank)
+        return request.wait()[0]
+
+    assert shoal.run_ranks(2, body, timeout=1) == [1, 1]

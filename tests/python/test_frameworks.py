@@ -70,3 +70,12 @@ def test_programs_leave_the_thread_count_of_pytorch_alone():
         assert torch.get_num_threads() == 7
     finally:
         torch.set_num_threads(before)
+
+
+def test_tensors_that_are_not_what_their_memory_holds():
+    world = shoal.join()
+    assert world.all_reduce(torch.tensor(1 + 2j).conj().imag) == -2
+    freed = torch.ones(8)
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(shoal.InputError, match="has no memory of its own"):
+        shoal.Graph(1).constant(freed)

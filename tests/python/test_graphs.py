@@ -392,3 +392,42 @@ def test_the_example():
     output = subprocess.check_output([sys.executable, ROOT / "examples/moe_dispatch.py"], text=True)
     batches = re.findall(r"took (\[.*\]) tokens, and NumPy agrees", output)
     assert len(set(batches)) == 6
+
+
+def computed(function, x, type=None):
+    g = shoal.Graph(1)
+    name = {"i": "s", "u": "u", "f": "f"}[x.dtype.kind] + str(8 * x.itemsize)
+    result = function(g, g.parameter(type or f"{name}[{x.size}]"))
+    return shoal.Program(g.build(result)).load()(x)[0][0]
+
+
+def test_numbers_are_exact_or_refused():
+    x = np.array([1, 2**60 + 1])
+    assert_array_equal(computed(lambda g, x: x * 6364136223846793005, x), x * 6364136223846793005)
+    assert_array_equal(computed(lambda g, x: x.equals(2**60 + 1), x), [False, True])
+    assert_array_equal(computed(lambda g, x: x & (2**64 - 2), x.astype("u8")), x - 1)
+    assert_array_equal(computed(lambda g, x: x * np.float32(1.5), np.ones(1)), [1.5])
+    for dtype, number in [("u1", -1), ("u1", 256), ("i4", 2**31), ("i8", 0.5)]:
+        with pytest.raises(shoal.InputError, match=f"{number} is no value of"):
+            computed(lambda g, x, number=number: x < number, x.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_remainders_have_the_sign_of_the_divisor(dtype):
+    x = np.array([-7, -3, -1, 2, 6, 7], dtype)
+    for function in (lambda g, x: x % 3, lambda g, x: x % -3, lambda g, x: -5 % x):
+        assert_array_equal(computed(function, x), function(None, x))
+
+
+def test_argsort_puts_every_nan_last():
+    x = np.array([-np.nan, 0.0, 3, -0.0, np.nan, -np.inf], "float32")
+    assert_array_equal(computed(lambda g, x: g.argsort(x), x), np.argsort(x, kind="stable"))
+    assert_array_equal(
+        computed(lambda g, x: g.argsort(x), x, "f32[<=9]"), np.argsort(x, kind="stable")
+    )
+
+
+def test_taking_from_no_rows_gives_zeros():
+    g = shoal.Graph(1)
+    program = shoal.Program(g.build(g.take(g.parameter("f32[<=4]"), g.constant([0])))).load()
+    assert [program(np.full(size, 7, "f"))[0].item() for size in (3, 0)] == [7, 0]

@@ -72,3 +72,42 @@ def test_ctrl_c_interrupts_a_wait(wait):
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode == -signal.SIGINT
     assert done.stderr.endswith("KeyboardInterrupt\n")
+
+
+DAEMONS = {
+    "receives": ("", "world.recv(np.zeros(1))"),
+    "runs a program": (
+        "g = shoal.Graph(1); step = shoal.Program(g.build(g.parameter('f32[2]') + 1)).load()",
+        "any(step(np.ones(2, 'f')) is None for _ in iter(int, 1))",
+    ),
+    "receives through PyTorch": (
+        "import torch, torch.distributed as d\n"
+        "d.init_process_group('shoal', store=d.HashStore(), rank=0, world_size=1)",
+        "d.recv(torch.zeros(1))",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", DAEMONS)
+def test_a_daemon_thread_is_inside_at_the_exit(case):
+    before, work = DAEMONS[case]
+    start = f"import threading; threading.Thread(target=lambda: {work}, daemon=True).start()"
+    script = "\n".join([HEAD, before, start, "time.sleep(0.2)"])
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_a_child_of_a_process_with_a_team_of_threads():
+    done = launch(
+        1,
+        """
+g = shoal.Graph(1)
+program = shoal.Program(g.build(g.parameter("f32[3000000]") + 1)).load()
+x = np.ones(3_000_000, "f")
+program(x)
+if os.fork() == 0:
+    signal.alarm(30)
+    os._exit(int(program(x)[0].min() != 2))
+assert os.wait()[1] == 0 and program(x)[0].min() == 2
+""",
+    )
+    assert done.returncode == 0, done.stderr

@@ -79,8 +79,8 @@ Plan make_plan(const Instruction& dot, const Machine& machine, int lanes, int th
   const bool streams = m <= (is_large ? 48 : 24);
   const bool is_plain = dot.operands[1]->is(Opcode::kParameter) &&
                         dot.operand_shape(1).type == compute_type(dot.shape.type);
-  if (dot.is(Opcode::kConvolution) && is_plain &&
-      !is_large) {  // Each row of an image finds it cached.
+  // Each row of an image finds the kernel in cache.
+  if (dot.is(Opcode::kConvolution) && is_plain && !is_large) {
     plan.m.step = plan.tile_rows;
     plan.n.step = plan.tile_columns;
     return plan;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <exception>
 #include <numeric>
 
@@ -67,6 +68,7 @@ void Communicator::abort(std::string_view reason, ErrorKind kind) const {
 void Communicator::retire() const { engine_->job().retire(rank()); }
 
 bool Communicator::has_finished(int world_rank) const {
+  comm::check_member("has_finished", "rank", world_rank, size());
   return engine_->job().finished_for(rank(), world_rank);
 }
 
@@ -81,6 +83,11 @@ void Communicator::set_timeout(double seconds) const {
 }
 
 size_t available_memory_bytes() { return comm::free_memory_bytes(); }
+
+int available_cores() {
+  const auto allowed = static_cast<double>(comm::allowed_cpus().size());
+  return static_cast<int>(std::clamp(std::ceil(comm::cpu_quota().value_or(allowed)), 1.0, allowed));
+}
 
 bool can_reduce(ElementType type, Reduction reduction) {
   if (static_cast<size_t>(type) >= std::size(kElementTypes) || reduction >= Reduction::kCustom) {

@@ -14,12 +14,12 @@
 #include <asio/read.hpp>
 #include <asio/steady_timer.hpp>
 #include <asio/write.hpp>
-#include <charconv>
 #include <list>
 #include <map>
 #include <thread>
 
 #include "base/fail.h"
+#include "base/parse_number.h"
 #include "comm/host/patience.h"
 
 namespace shoal::comm {
@@ -75,9 +75,7 @@ std::vector<tcp::endpoint> resolve(const CoordinatorTerms& terms, std::error_cod
   uint16_t port = kDefaultCoordinatorPort;
   const size_t colon = host.rfind(':');
   if (colon != host.npos && (host.find(':') == colon || host[colon - 1] == ']')) {
-    const auto [end, wrong] =
-        std::from_chars(host.data() + colon + 1, host.data() + host.size(), port);
-    if (wrong != std::errc() || end != host.data() + host.size() || port == 0 || colon == 0) {
+    if (!parse_number(host.substr(colon + 1), port) || port == 0 || colon == 0) {
       bad_input("the coordinator's address is \"{}\", not HOST:PORT", terms.address);
     }
     host = host.substr(0, colon);

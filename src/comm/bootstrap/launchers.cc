@@ -3,10 +3,10 @@
 #include <sodium.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 
 #include "base/fail.h"
+#include "base/parse_number.h"
 #include "comm/bootstrap/meeting.h"
 #include "comm/bootstrap/rank_table.h"
 
@@ -26,9 +26,7 @@ std::optional<int> number_in(const char* name) {
   if (text.empty()) return std::nullopt;
   std::erase_if(text, isspace);
   int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size())
-    bad_input("{} is \"{}\", not a number", name, variable(name));
+  if (!parse_number(text, number)) bad_input("{} is \"{}\", not a number", name, variable(name));
   return number;
 }
 

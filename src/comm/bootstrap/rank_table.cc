@@ -3,12 +3,12 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
+#include "base/parse_number.h"
 #include "comm/host/patience.h"
 #include "comm/shm/job.h"
 
@@ -67,10 +67,8 @@ class Field {
   int number(int most) const {
     const std::string digits = *this && value_->is_structured() ? "?" : text();
     double number = -1;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number,
-                                              std::chars_format::fixed);
-    if (end != digits.data() + digits.size() || !(number >= 0 && number <= most) ||
-        number != static_cast<int>(number)) {
+    if (!parse_number(digits, number, std::chars_format::fixed) ||
+        !(number >= 0 && number <= most) || number != static_cast<int>(number)) {
       refuse(fmt::format("is not a whole number from 0 to {}", most));
     }
     return static_cast<int>(number);
@@ -100,7 +98,6 @@ class Field {
 /// A rank as the table lists it.
 struct Listed {
   Field rank, device, host, address, port;
-  std::string pod;
 };
 
 std::vector<Listed> list_ranks(const Field& table) {

@@ -64,8 +64,7 @@ struct Exchange {
     if (values.size() != size || values[rank] != own) {
       bad_input(
           "rank {} of {} is not the one that rank 0 found: the ranks disagree on their number, two "
-          "have one "
-          "rank, or another job has used the store",
+          "have one rank, or another job has used the store",
           rank, size);
     }
     return values;

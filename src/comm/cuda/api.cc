@@ -28,11 +28,11 @@ void DeviceGroup::connect(int source, int target) const {
 }
 
 void DeviceCommunicator::prepare_environment(bool loads_eagerly) {
-  static std::once_flag once;
-  std::call_once(once, [&] {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    if (loads_eagerly) setenv("CUDA_MODULE_LOADING", "EAGER", 0);
-  });
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (cuda::has_started()) return;  // The variables would then only mislead.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  if (loads_eagerly) setenv("CUDA_MODULE_LOADING", "EAGER", 0);
 }
 
 DeviceCommunicator::DeviceCommunicator(Communicator& host, const DeviceOptions& options)

@@ -271,6 +271,8 @@ std::unique_ptr<Transport> start_nccl(const Grounds& grounds) {
     setenv("NCCL_HOSTID", fmt::format("shoal-{:x}", site.seats[site.me].process).c_str(), 0);
     if (site.one_host || site.one_gpu) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
   }
+  // Connecting at a first collective would allocate, and so wait for a receive that is under way.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   std::unique_ptr<Transport> transport;
   together(grounds.world, [&] {
     library().find("ncclGetLastError");

@@ -46,6 +46,8 @@ class Nvshmem final : public Stepped {
       check(SHOAL_NVSHMEM(nvshmemx_set_attr_uniqueid_args)(me, ranks, &id, &attributes), "start");
       check(SHOAL_NVSHMEM(nvshmemx_hostlib_init_attr)(NVSHMEMX_INIT_WITH_UNIQUEID, &attributes),
             "start");
+      // It may report success after a failure, and then exit in the next call.
+      if (SHOAL_NVSHMEM(nvshmemx_init_status)() < NVSHMEM_STATUS_IS_INITIALIZED) check(-1, "start");
       *heap = SHOAL_NVSHMEM(nvshmem_malloc)(bytes);
       if (*heap == nullptr) bad_input("NVSHMEM cannot allocate {} bytes", bytes);
     });

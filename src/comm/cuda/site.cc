@@ -61,8 +61,8 @@ Site::Site(const Group& world, int host, const DeviceOptions& options,
 
   Seat own{host, this_process()};
   seats = gather(world, own);
-  if (std::ranges::count(seats, own.process, &Seat::process) > 1)
-    DeviceCommunicator::prepare_environment();
+  DeviceCommunicator::prepare_environment(
+      /*loads_eagerly=*/std::ranges::count(seats, own.process, &Seat::process) > 1);
   const auto earlier = std::ranges::count(std::span(seats).first(me), own.host, &Seat::host);
   together(world, [&] { device.emplace(choose_gpu(options, static_cast<int>(earlier))); });
   own = {own.host,        own.process,     device->uuid,

@@ -107,6 +107,7 @@ void Engine::issue(Pending& pending, bool attended, Lane::Brief begun) {
 }
 
 Lane::Brief Engine::try_brief(Lane& lane, const Call& call, bool blocking) {
+  ++calls_;
   const bool may_spin =
       blocking && !job_->crowded() && active_.empty() && messenger_.idle() && !timed_;
   const int spins = may_spin ? Backoff::kSpins : 0;
@@ -175,6 +176,8 @@ bool Engine::complete(Pending& pending, bool block) {
   bool reached = false;
   guarded([&] {
     if (block && !pending.reached()) wait(pending);
+    // A rank that makes other calls between its tests is not waiting.
+    if (std::exchange(started.calls_at_test, calls_) != calls_) started.watch.restart_clock();
     reached = pending.reached() || poll_watching(pending, started.watch);
     if (!reached) return;
     report_envelope(pending);

@@ -67,6 +67,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     Call call;
     Pending pending;
     Watch watch;
+    uint64_t calls_at_test = 0;
   };
   struct JobFailed {};
 
@@ -126,6 +127,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<int64_t> waited_ns_ = 0;
   std::atomic<double> checked_s_ = 0;
   std::atomic<int> vanished_ = kNoRank;
+  uint64_t calls_ = 0;
   uint64_t events_ = 0;  ///< Polls in which something happened.
   Heap heap_;
   std::unique_ptr<Liaison> liaison_;

@@ -47,6 +47,7 @@ class Watch {
   /// The last poll must have begun after `finished_before` ranks had finished.
   void look(Job& job, Liaison* liaison, int rank, const Goal& goal, double timeout_s,
             int finished_before);
+  void restart_clock() { waited_s_ = 0; }
 
  private:
   uint64_t steps_ = 0;

@@ -134,7 +134,8 @@ std::vector<int> Liaison::unanswered() const {
 void Liaison::spread_failure() noexcept try {
   if (std::exchange(failed_, true)) return;
   wire_->abandon();
-  // The rank where it began tells one rank of every other; those share it with their neighbours.
+  // The rank where it began tells one rank of every other host; those share it with their
+  // neighbours.
   std::vector<int> peers(wire_->contacts().begin(), wire_->contacts().end());
   for (int peer = 0; peer < job_.size() && job_.culprit() == rank_; ++peer) {
     if (!job_.is_local(peer) && job_.state(peer).slot == 0) peers.push_back(peer);

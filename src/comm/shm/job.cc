@@ -39,16 +39,6 @@ std::shared_ptr<std::vector<Segment>> keep_open(const Fd& file) {
 
 }  // namespace
 
-Error current_error() try { throw; } catch (const Error& error) {
-  return error;
-} catch (const std::bad_alloc&) {
-  return {ErrorKind::kBadInput, "out of memory"};
-} catch (const std::exception& error) {
-  return {ErrorKind::kBadInput, error.what()};
-} catch (...) {
-  return {ErrorKind::kBadInput, "an exception of an unknown type"};
-}
-
 void check_rank_count(int ranks) {
   if (ranks < 1 || ranks > kMaxRanks) {
     bad_input("a job has 1 to {} ranks, not {}", kMaxRanks, ranks);

@@ -51,7 +51,7 @@ class Job {
   RankState& state(int rank) const { return *states_[rank]; }
   bool is_local(int rank) const { return state(rank).host == header_->host; }
   int local_size() const { return header_->local_size; }
-  /// "the host of ranks 2, 3".
+  /// "the host of rank 2, rank 3".
   std::string describe_host(int rank) const;
   /// Where `source` publishes its channel to `target`.
   std::atomic<Address>& channel(int source, int target) const {
@@ -137,9 +137,6 @@ class Job {
   std::atomic<bool> watching_ = false;
   std::shared_ptr<std::vector<Segment>> kept_open_;
 };
-
-/// In a handler: the exception, of whatever type, as an Error.
-Error current_error();
 
 /// Throws unless a job may have that many ranks.
 void check_rank_count(int ranks);

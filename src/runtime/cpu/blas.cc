@@ -1,10 +1,9 @@
 #include "runtime/cpu/blas.h"
 
-#include <dlfcn.h>
-
 #include <mutex>
 
 #include "base/fail.h"
+#include "base/library.h"
 #include "base/scalar.h"
 #include "runtime/workers.h"
 
@@ -12,12 +11,10 @@ namespace shoal::runtime {
 namespace {
 
 void* openblas_symbol(const std::string& name) {
-  static void* const library = dlopen("libopenblas.so.0", RTLD_LAZY);
-  void* symbol = library != nullptr ? dlsym(library, name.c_str()) : nullptr;
-  if (symbol == nullptr) {
+  static const Library library("libopenblas.so.0");
+  if (!library)
     bad_input("needs {} from libopenblas.so.0: install the package libopenblas0-openmp", name);
-  }
-  return symbol;
+  return library.find(name.c_str());
 }
 
 }  // namespace

@@ -5,9 +5,8 @@
 namespace shoal::runtime {
 
 Loader rng_state(uint64_t delta) {
-  constexpr uint64_t kXlaInitialState = 0x7012395;
-  return [delta](Rank&) -> Command {
-    return [delta, counter = __uint128_t{kXlaInitialState}](void* const* buffers) mutable {
+  return [delta](Rank& rank) -> Command {
+    return [delta, &counter = rank.random_counter](void* const* buffers) {
       std::memcpy(buffers[0], &counter, sizeof(counter));
       counter += delta;
     };

@@ -61,16 +61,14 @@ Step Communication::load(const Collective& collective, const Buffers& buffers,
   if (group != nullptr) backend = route.backend;
   // More threads than this keep their GPU busy anyway, and are short of hardware queues.
   constexpr int kMostOverlappingThreads = 4;
-  const bool overlaps =
-      collective.overlaps && device_.comm.threads_per_gpu() <= kMostOverlappingThreads;
-  overlapped_ = overlaps ? &side(Operation::kBarrier, 0) : nullptr;
-  return {[=, &collective, &device = device_, beside = overlapped_] {
+  overlaps_ = collective.overlaps && device_.comm.threads_per_gpu() <= kMostOverlappingThreads;
+  if (overlaps_) overlap_side();
+  return {[=, this, &collective, overlaps = overlaps_] {
             for (size_t i = 0; bound->gets_zeros && i < count; ++i)
-              device.copy({}, addresses[count + i], bytes_of(collective.results[i]));
-            if (beside != nullptr) Resources::order(device.stream(), beside->stream, beside->event);
-            if (group != nullptr)
-              group->enqueue(bound->call, beside != nullptr ? beside->stream : device.stream(),
-                             bound->options);
+              device_.copy({}, addresses[count + i], bytes_of(collective.results[i]));
+            CUstream stream = overlaps ? overlap_side().stream : device_.stream();
+            if (overlaps) Resources::order(device_.stream(), stream, overlap_side().event);
+            if (group != nullptr) group->enqueue(bound->call, stream, bound->options);
           },
           route.capturable};
 }
@@ -165,8 +163,8 @@ Step Communication::load(const Thunk& thunk, const Buffers& buffers,
             },
             false};
   }
-  return {[&device, beside = std::exchange(overlapped_, nullptr)] {
-    if (beside != nullptr) Resources::order(beside->stream, device.stream(), beside->event);
+  return {[this, overlaps = std::exchange(overlaps_, false)] {
+    if (overlaps) Resources::order(overlap_side().stream, device_.stream(), overlap_side().event);
   }};
 }
 

@@ -29,6 +29,8 @@ class Communication {
   const DeviceGroup* group_among(const std::vector<Dims>& groups);
   EnqueueOptions options_for(const Thunk& thunk);
   Side& side(Operation operation, int peer);
+  /// A stream stays in a capture until that ends, so each depth of nested captures has its own.
+  Side& overlap_side() { return side(Operation::kBarrier, device_.depth()); }
   Step load(const Collective& collective, const Buffers& buffers, EnqueueOptions options,
             std::optional<Backend>& backend);
   Step load(const RaggedAllToAll& exchange, const Buffers& buffers, EnqueueOptions options,
@@ -41,7 +43,7 @@ class Communication {
   std::deque<std::string> origins_;
   std::map<Dims, DeviceGroup> groups_;
   std::map<std::pair<Operation, int>, Side> sides_;
-  Side* overlapped_ = nullptr;  // Of the collective that was loaded last, if it only starts.
+  bool overlaps_ = false;  // Whether the collective that was loaded last only starts.
   std::map<void*, CUevent> transfer_ends_;  // By the ticket's buffer; null without a peer.
 };
 

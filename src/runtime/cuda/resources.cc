@@ -66,8 +66,12 @@ void** Resources::make_dynamic(const View& view, const Buffer& base) {
 }
 
 void Resources::on(CUstream stream, const std::function<void()>& body) {
-  const std::shared_ptr<void> restore(
-      nullptr, [this, outer = std::exchange(stream_, stream)](void*) { stream_ = outer; });
+  const std::shared_ptr<void> restore(nullptr,
+                                      [this, outer = std::exchange(stream_, stream)](void*) {
+                                        stream_ = outer;
+                                        --depth_;
+                                      });
+  ++depth_;
   body();
 }
 

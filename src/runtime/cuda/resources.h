@@ -59,6 +59,8 @@ class Resources final : public Gpu {
   CUevent make_event();
   /// Makes `stream` the current one within `body`.
   void on(CUstream stream, const std::function<void()>& body);
+  /// How many calls of `on` are open.
+  int depth() const { return depth_; }
   /// What is enqueued on `later` from now on waits for what is on `earlier` now.
   static void order(CUstream earlier, CUstream later, CUevent event);
   /// Waits for the current stream, with the job's deadline.
@@ -101,6 +103,7 @@ class Resources final : public Gpu {
   std::map<std::type_index, std::shared_ptr<void>> handles_;
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;
+  int depth_ = 0;
   CUfunction copy_ = nullptr;
   std::vector<Buffer> slots_;
   std::span<void*> free_entries_;
