@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <sodium.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -25,14 +26,20 @@ sockaddr_in free_address() {
   return address;
 }
 
+/// libFuzzer's alarm may interrupt it.
+void receive_32_bytes(const Fd& guest, void* to) {
+  const ssize_t bytes = TEMP_FAILURE_RETRY(recv(guest.get(), to, 32, MSG_WAITALL));
+  if (shoal::comm::checked(bytes, "receive") != 32) std::abort();
+}
+
 void say_hello(const Fd& guest) {
   unsigned char text[16 + 64] = "shoal 1 guest 2 ";
-  if (recv(guest.get(), text + 16, 32, MSG_WAITALL) != 32) std::abort();
+  receive_32_bytes(guest, text + 16);
   unsigned char hello[64] = {};
   const unsigned char no_token[crypto_auth_hmacsha256_KEYBYTES] = {};
   crypto_auth_hmacsha256(hello + 32, text, sizeof(text), no_token);
   send(guest.get(), hello, sizeof(hello), MSG_NOSIGNAL);
-  if (recv(guest.get(), hello, 32, MSG_WAITALL) != 32) std::abort();
+  receive_32_bytes(guest, hello);
 }
 
 }  // namespace
@@ -49,7 +56,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t bytes) {
   store.set("key", "value");
   const Fd guest = open_socket();
   shoal::comm::checked(
-      connect(guest.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)),
+      TEMP_FAILURE_RETRY(
+          connect(guest.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address))),
       "connect");
   if (bytes % 4 != 0) say_hello(guest);
   send(guest.get(), data, bytes, MSG_NOSIGNAL);
