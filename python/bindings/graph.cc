@@ -101,7 +101,7 @@ Value beside(const Value& model, const std::variant<Value, Scalar>& other) {
 
 /// As Python's operator: a remainder has the sign of the divisor.
 Value operate(std::string_view op, const Value& a, const Value& b, std::string_view attributes) {
-  const Value result = shoal::apply(op, a, b, attributes);
+  Value result = shoal::apply(op, a, b, attributes);
   if (op != "remainder") return result;
   const Value opposed = shoal::apply("or", shoal::apply("and", result < 0, b > 0),
                                      shoal::apply("and", result > 0, b < 0));
