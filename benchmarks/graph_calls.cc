@@ -68,7 +68,7 @@ void print_table(Communicator& world) {
       Repeater direct(world, false);
       const auto times = time_collective(std::array<cli::TimedLibrary*, 2>{&graph, &direct}, op,
                                          bytes, ElementType::kF32, 0.1);
-      table += fmt::format(" {:.3g} / {:.3g} |", times[0].median_us, times[1].median_us);
+      table += fmt::format(" {:.4g} / {:.4g} |", times[0].median_us, times[1].median_us);
     }
     table += '\n';
   }
