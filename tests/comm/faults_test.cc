@@ -241,6 +241,21 @@ TEST_P(Faults, OthersSleepWhileARankIsLate) {
               Each(IsEmpty()));
 }
 
+TEST(Groups, ALateMemberFindsThemWhileTheirMakerIsAway) {
+  std::atomic<bool> received = false;
+  const auto body = [&](Communicator& world) {
+    if (world.rank() == 1) sleep_s(0.5);
+    std::vector<Group> groups;
+    std::generate_n(back_inserter(groups), 200, [&] { return world.group(world.ranks()); });
+    int value = world.rank();
+    groups.back().broadcast(&value, 1, ElementType::kS32, 0);
+    REQUIRE(value == 0);
+    if (world.rank() == 1) received = true;
+    for (; !received; sleep_s(0.01)) world.check();
+  };
+  EXPECT_THAT(errors_of(Kind::kThreads, 2, body, 10), Each(IsEmpty()));
+}
+
 TEST_P(Deaths, ARankDiesMidCall) {
   const std::function<void()> deaths[] = {
       [] { raise(SIGKILL); },

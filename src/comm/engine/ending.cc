@@ -3,29 +3,6 @@
 #include "comm/engine/engine.h"
 
 namespace shoal::comm {
-namespace {
-
-/// The first member's duty to tell the others where a group is.
-class Announced final : public Goal {
- public:
-  Announced(const Job& job, const std::list<Lane>& lanes) : job_(job), lanes_(lanes) {}
-
-  bool reached() override {
-    late_.clear();
-    for (const Lane& lane : lanes_) std::ranges::copy(lane.unannounced(), back_inserter(late_));
-    std::erase_if(late_, [&](int rank) { return job_.finished(rank); });
-    return late_.empty();
-  }
-  Suspects suspects() const override { return {late_}; }
-  std::string describe() const override { return "the making of a group"; }
-
- private:
-  const Job& job_;
-  const std::list<Lane>& lanes_;
-  std::vector<int> late_;
-};
-
-}  // namespace
 
 void Engine::give_up() {
   const bool left = left_;
@@ -97,9 +74,7 @@ void Engine::leave() noexcept {
   if (inherited() || leaving_.exchange(true)) return;
   stop_helper();
   try {
-    Announced announced(*job_, lanes_);
     guarded([&] {
-      if (!announced.reached()) wait(announced);
       if (liaison_ != nullptr) say_goodbye();
       left_ = true;
     });

@@ -61,7 +61,8 @@ void Lane::connect() {
 }
 
 bool Lane::attach() {
-  if (address_ == Address::kNone) return false;
+  // Nothing would send the rest if the first member's call ended before they had gone.
+  if (!std::ranges::all_of(announcements_, &Message::done)) return false;
   Job& job = engine_.job();
   board_.emplace(job, engine_.heap(), job.segment().at<Board::Mailbox>(address_), neighbours_,
                  std::ranges::find(neighbours_, engine_.rank()) - neighbours_.begin());
@@ -124,7 +125,8 @@ void Lane::compare(int peer, const CallId& theirs) const {
 }
 
 Goal::Suspects Lane::suspects() const try {
-  if (!board_) return {{neighbours_[0]}};
+  const auto unsent = std::ranges::find(announcements_, false, &Message::done);
+  if (!board_) return {{unsent == announcements_.end() ? neighbours_[0] : unsent->key.peer}};
   Goal::Suspects suspects;
   if (across_ != nullptr) suspects.ranks = across_->hierarchy.laggards();
   if (!suspects.ranks.empty()) return suspects;
@@ -132,14 +134,6 @@ Goal::Suspects Lane::suspects() const try {
   return suspects;
 } catch (const Mismatch& mismatch) {
   report(mismatch, head_->name.number, board_->signature());
-}
-
-std::vector<int> Lane::unannounced() const {
-  std::vector<int> members;
-  for (const Message& message : announcements_) {
-    if (message.key.peer != neighbours_[0] && !message.done) members.push_back(message.key.peer);
-  }
-  return members;
 }
 
 bool Lane::try_retire() {

@@ -82,8 +82,6 @@ class Lane {
   bool awaits_elsewhere(int cpu) const { return narrow_ && board_->awaits_elsewhere(cpu); }
   Goal::Suspects suspects() const;
 
-  /// The members that have yet to be sent the group's address.
-  std::vector<int> unannounced() const;
   /// Frees what no other member uses any more; true once nothing is left.
   bool try_retire();
 
