@@ -287,7 +287,9 @@ class Communicator : public Group {
   /// Ends this rank's share of the work, though it stays for calls with others that have retired,
   /// such as to collect results. Any other rank that waits for it fails as if it had finished.
   void retire() const;
-  /// Whether a wait for that rank would fail so.
+  /// Undoes retire(). No rank may be waiting for this one yet.
+  void resume() const;
+  /// Whether a wait for that rank would fail, as it has finished or retired.
   bool has_finished(int world_rank) const;
 
   /// Fails the job on every rank. While an exception unwinds the stack, the reason stands only

@@ -16,10 +16,11 @@ int forks = (pthread_atfork(nullptr, nullptr, [] { ++forks; }), 0);
 
 /// Waking a thread takes tens of microseconds, so it yields for long enough to catch a loop's next
 /// call before it sleeps.
-uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t value) {
+uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t value, const auto& before_sleep) {
   using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::microseconds(500);
   while (word.load(std::memory_order_acquire) == value && Clock::now() < end) sched_yield();
+  if (word.load(std::memory_order_acquire) == value) before_sleep();
   word.wait(value, std::memory_order_acquire);
   return word.load(std::memory_order_acquire);
 }
@@ -65,19 +66,35 @@ void Team::run(const Work& work) {
   if (!failed_) {
     work_ = &work;
     threads_at_work_.store(threads_.size(), std::memory_order_relaxed);
-    ++rounds_started_;
+    const uint32_t round = ++rounds_started_;
     rounds_started_.notify_all();
     attempt(0);
-    for (uint32_t left = threads_at_work_; left > 0;) left = await_change(threads_at_work_, left);
+    for (uint32_t left = threads_at_work_; left > 0;)
+      left = await_change(threads_at_work_, left, [&] { rest(0, round); });
+    end_round();
   }
   if (failed_) std::rethrow_exception(failure_);
 }
 
 void Team::serve(int rank) {
-  for (uint32_t round = 0; round = await_change(rounds_started_, round), work_ != nullptr;) {
+  for (uint32_t round = 0;;) {
+    round = await_change(rounds_started_, round, [&] { rest(rank, round); });
+    if (work_ == nullptr) return;
     attempt(rank);
     if (--threads_at_work_ == 0) threads_at_work_.notify_one();
   }
+}
+
+void Team::rest(int rank, uint32_t round) {
+  const std::lock_guard lock(resting_);
+  if (round == rounds_ended_ + 1) retired_.emplace_back(&ranks_[rank])->retire();
+}
+
+void Team::end_round() {
+  const std::lock_guard lock(resting_);
+  ++rounds_ended_;
+  for (const Communicator* rank : retired_) rank->resume();
+  retired_.clear();
 }
 
 void Team::attempt(int rank) noexcept try {

@@ -28,6 +28,9 @@ class Team {
  private:
   void serve(int rank);
   void attempt(int rank) noexcept;
+  /// Has a rank that still waits for this one in `round` fail at once, not at its time-out.
+  void rest(int rank, uint32_t round);
+  void end_round();
   void stop();
 
   std::vector<Communicator> ranks_;
@@ -39,6 +42,9 @@ class Team {
   bool blames_peer_ = false;
   std::atomic<bool> failed_ = false;
   const int forks_;
+  std::mutex resting_;
+  std::vector<const Communicator*> retired_;
+  uint32_t rounds_ended_ = 0;
   alignas(128) std::atomic<uint32_t> rounds_started_ = 0;
   alignas(128) std::atomic<uint32_t> threads_at_work_ = 0;
 };

@@ -105,10 +105,32 @@ def test_a_failed_run_does_not_spoil_the_next():
       one = s32[] constant(1)
       ROOT c = s32[] conditional(p, one, one), true_computation=talk, false_computation=skip
     }"""
-    run = shoal.Program(shoal.Module.parse(text, "stuck.hlo"), 2).load(timeout=0.3)
-    with pytest.raises(shoal.PeerError, match=r"stuck.hlo:3:.*rank 0 has not arrived"):
-        run(np.array([False, True]))
+    run = shoal.Program(shoal.Module.parse(text, "stuck.hlo"), 2).load(timeout=20)
+    for absent in (0, 1):
+        with pytest.raises(shoal.PeerError, match=rf"stuck.hlo:3:.*{absent}, which has finished"):
+            run(np.arange(2) != absent)
     assert run(True)[0].tolist() == [2, 2]
+
+
+def test_a_rank_that_ends_early_is_waited_for_in_the_next_run():
+    text = """HloModule uneven
+    sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }
+        go {
+      x = f32[] parameter(0)  z = f32[] constant(0)  ROOT p = pred[] compare(x, z), direction=GT
+    }
+    step { x = f32[] parameter(0)  one = f32[] constant(1)  ROOT y = f32[] subtract(x, one) }
+    ENTRY main {
+      before = f32[] parameter(0)
+      after = f32[] parameter(1)
+      zero = f32[] while(before), condition=go, body=step
+      total = f32[] all-reduce(zero), replica_groups={}, to_apply=sum
+      steps = f32[] add(total, after)
+      ROOT end = f32[] while(steps), condition=go, body=step
+    }"""
+    run = shoal.Program(shoal.Module.parse(text), 2).load()
+    for long in np.float32([[0, 5e6], [5e6, 0]] * 2):
+        assert run(long, long)[0].tolist() == [0, 0]
+        assert run(long[::-1], long)[0].tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(

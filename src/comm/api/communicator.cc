@@ -67,6 +67,8 @@ void Communicator::abort(std::string_view reason, ErrorKind kind) const {
 
 void Communicator::retire() const { engine_->job().retire(rank()); }
 
+void Communicator::resume() const { engine_->job().resume(rank()); }
+
 bool Communicator::has_finished(int world_rank) const {
   comm::check_member("has_finished", "rank", world_rank, size());
   return engine_->job().finished_for(rank(), world_rank);

@@ -65,6 +65,7 @@ class Job {
   void finish(int rank);
   bool finished(int rank) const { return state(rank).phase.load() == Phase::kFinished; }
   void retire(int rank);
+  void resume(int rank) const { state(rank).retired = false; }
   /// Whether `rank` will make no more of the calls that `waiter` may be waiting for.
   bool finished_for(int waiter, int rank) const {
     return finished(rank) || (state(rank).retired && !state(waiter).retired);
