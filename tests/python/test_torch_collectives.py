@@ -180,6 +180,20 @@ def test_in_place_forms_and_coalescing():
     assert_same(inputs, [torch.full_like(y, me + 1.0) for y in inputs])
 
 
+@on_ranks(RANKS)
+def test_lists_that_hold_the_input():
+    me = dist.get_rank()
+    every = [data(rank, 20011) for rank in range(RANKS)]
+    dist.all_gather(xs := [every[me].clone() for _ in every], xs[0])
+    assert_same(xs, every)
+    dist.scatter(x := every[me].clone(), [x] * RANKS if me == 1 else None, 1)
+    assert_same(x, every[1])
+    dist.reduce_scatter(x := every[me].clone(), [x] * RANKS)
+    assert_same(x, sum(every))
+    dist.all_to_all(xs := [every[me] + rank for rank in range(RANKS)], xs[::-1])
+    assert_same(xs, [y + RANKS - 1 - me for y in every])
+
+
 @on_ranks(2)
 def test_allocated_tensors():
     me = dist.get_rank()

@@ -111,7 +111,7 @@ class Backend final : public c10d::Backend {
                    const c10d::AllgatherOptions& options) override {
     Plan plan(gpu(), "shoal:all_gather", OpType::ALLGATHER, SHOAL_ALL_GATHER_V, sole(outputs));
     check_own_block(plan, outputs[0], sole(inputs));
-    plan.send(inputs[0]);
+    plan.send(apart(inputs, outputs[0])[0]);
     plan.receive_each(outputs[0]);
     return submit(std::move(plan), options);
   }
@@ -155,7 +155,7 @@ class Backend final : public c10d::Backend {
               outputs);
     check_own_block(plan, sole(inputs), sole(outputs));
     plan.reduce_with(options.reduceOp, outputs[0], size_);
-    plan.send_each(inputs[0]);
+    plan.send_each(apart(inputs[0], outputs));
     plan.receive(outputs[0]);
     return submit(std::move(plan), options);
   }
@@ -288,9 +288,30 @@ class Backend final : public c10d::Backend {
   Result exchange(Plan&& plan, at::TensorList inputs, at::TensorList outputs, Manner manner) {
     check_length(plan, inputs.size(), size_);
     check_length(plan, outputs.size(), size_);
-    plan.send_each(inputs);
+    plan.send_each(apart(inputs, outputs));
     plan.receive_each(outputs);
     return submit(std::move(plan), manner);
+  }
+
+  /// `inputs`, with copies of those that an output would overwrite. Each list is by rank, or has
+  /// only this rank's tensor, which may be in place.
+  Tensors apart(at::TensorList inputs, at::TensorList outputs) const {
+    const auto is_own = [&](at::TensorList list, const at::Tensor& entry) {
+      return list.size() == 1 || &entry == &list[rank_];
+    };
+    Tensors safe;
+    for (const at::Tensor& input : inputs) {
+      const auto overwrites = [&](const at::Tensor& output) {
+        if (!input.has_storage() || !output.has_storage() || !input.is_alias_of(output))
+          return false;
+        const at::MemOverlapStatus overlap = at::get_overlap_status(input, output);
+        return overlap == at::MemOverlapStatus::Full
+                   ? !is_own(inputs, input) || !is_own(outputs, output)
+                   : overlap != at::MemOverlapStatus::No;
+      };
+      safe.push_back(std::ranges::any_of(outputs, overwrites) ? input.detach().clone() : input);
+    }
+    return safe;
   }
 
   /// A list by rank with nothing for the others.
