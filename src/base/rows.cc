@@ -173,6 +173,7 @@ size_t convert_row(ElementType from, const void* in, ElementType to, void* out, 
     if (to_u64 != (from == ElementType::kU64))  // They disagree on what the top bit means.
       count = std::find_if(wanted, wanted + count, [](int64_t v) { return v < 0; }) - wanted;
   }
+  if (count == 0) return 0;
   store_integers(to, out, {wanted, count});
   load_integers(to, out, {kept, count});
   if (std::memcmp(wanted, kept, count * sizeof(int64_t)) == 0) return count;
