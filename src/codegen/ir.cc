@@ -317,6 +317,20 @@ void store(Val value, Val base, Val offset, int64_t multiple) {
   }
 }
 
+Val bytes_past(Val base, int64_t bytes) {
+  return {address({Type::kUnsigned, 8}, base, constant(kI64, bytes)), base.type};
+}
+
+void copy_bytes(Val from, Val to, int64_t bytes) {
+  builder().CreateMemMove(to.value, {}, from.value, {}, bytes);
+}
+
+void call_kernel(const std::string& name, Val buffers) {
+  Builder& b = builder();
+  b.CreateCall(state().function->getParent()->getFunction(name),
+               {buffers.value, b.getInt64(0), b.getInt64(1)});
+}
+
 void update_atomically(std::string_view op, Val value, Val base, Val offset) {
   using Atomic = llvm::AtomicRMWInst;
   auto known = Atomic::FIRST_BINOP;

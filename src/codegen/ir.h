@@ -122,6 +122,11 @@ Val concatenate(Vals parts);
 /// `multiple` is a number that the offset is known to be a multiple of.
 Val load(Type type, Val base, Val offset, Val mask = {}, int64_t multiple = 1);
 void store(Val value, Val base, Val offset, int64_t multiple = 1);
+Val bytes_past(Val base, int64_t bytes);
+/// The two may overlap.
+void copy_bytes(Val from, Val to, int64_t bytes);
+/// All of the work of a function that has been written into the same module.
+void call_kernel(const std::string& name, Val buffers);
 /// `op` is one of LLVM's atomicrmw operations, such as `fadd` or `umax`.
 void update_atomically(std::string_view op, Val value, Val base, Val offset);
 /// Into the second-level cache. The address need not be valid.

@@ -1,6 +1,6 @@
 shoal_layer(compiler
-  actions.cc buffers.cc cache.cc compile.cc kernel_set.cc library_calls.cc load.cc lower.cc
-  module_file.cc named_groups.cc schedule.cc)
+  actions.cc buffers.cc cache.cc compile.cc inline_loops.cc kernel_set.cc library_calls.cc load.cc
+  lower.cc module_file.cc named_groups.cc schedule.cc)
 target_link_libraries(shoal_compiler PUBLIC shoal_passes shoal_codegen shoal_runtime shoal_routines shoal_ffi)
 shoal_depends_on_cuda(actions.cc compile.cc load.cc)
 if(SHOAL_CUDA)

@@ -4,6 +4,7 @@
 
 #include "codegen/cuda/ptx.h"
 #include "compiler/cache.h"
+#include "compiler/inline_loops.h"
 #include "hlo/value_syntax.h"
 #include "passes/pipeline.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 // Switches of the lowering.
 constexpr char kOverlap[] = "overlap-collectives";
+constexpr char kInlineLoops[] = "inline-loops";
 constexpr char kCudaLibraries[] = "cuda-libraries";
 
 void settle_ranks(hlo::Module& module, const CompileOptions& options) {
@@ -47,7 +49,7 @@ void settle_ranks(hlo::Module& module, const CompileOptions& options) {
 }  // namespace
 
 std::vector<std::string> optional_passes() {
-  return joined(passes::optional_passes(), {kOverlap, kCudaLibraries});
+  return joined(passes::optional_passes(), {kOverlap, kInlineLoops, kCudaLibraries});
 }
 
 int optimize(hlo::Module& module, const CompileOptions& options) {
@@ -73,9 +75,12 @@ Lowered lower(hlo::Module& module, const CompileOptions& options) {
   const auto is_on = [&](const char* name) {
     return std::ranges::count(options.disabled_passes, name) == 0;
   };
-  return lower_to_thunks(module, {std::max(options.threads_per_rank.value_or(share), 1),
-                                  is_on(kOverlap), is_on(kCudaLibraries), options.use_nccl,
-                                  options.caller_buffers && module.device == Device::kCpu});
+  Lowered lowered =
+      lower_to_thunks(module, {std::max(options.threads_per_rank.value_or(share), 1),
+                               is_on(kOverlap), is_on(kCudaLibraries), options.use_nccl,
+                               options.caller_buffers && module.device == Device::kCpu});
+  if (is_on(kInlineLoops)) inline_loops(lowered);
+  return lowered;
 }
 
 std::string device_code([[maybe_unused]] const Lowered& lowered,

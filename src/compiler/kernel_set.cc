@@ -5,8 +5,11 @@
 namespace shoal::compiler {
 
 runtime::KernelId KernelSet::add(const codegen::cpu::KernelSpec& spec) {
-  const std::string text =
-      fmt::format("{} {}{}", spec.threads, spec.over_range, hlo::fingerprint(*spec.fusion));
+  return add(fmt::format("{} {}{}", spec.threads, spec.over_range, hlo::fingerprint(*spec.fusion)),
+             spec);
+}
+
+runtime::KernelId KernelSet::add(const std::string& text, const codegen::cpu::KernelSpec& spec) {
   const auto [at, is_new] = ids_.emplace(text, static_cast<runtime::KernelId>(specs_.size()));
   if (is_new) {
     specs_.push_back(spec);

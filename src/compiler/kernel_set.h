@@ -11,6 +11,8 @@ namespace shoal::compiler {
 class KernelSet {
  public:
   runtime::KernelId add(const codegen::cpu::KernelSpec& spec);
+  /// `text` says all that the code depends on.
+  runtime::KernelId add(const std::string& text, const codegen::cpu::KernelSpec& spec);
 
   const std::vector<codegen::cpu::KernelSpec>& specs() const { return specs_; }
   std::vector<const hlo::Computation*> fusions() const;

@@ -51,8 +51,14 @@ struct Loop {
     int32_t state, spare;
     int64_t bytes;
   };
+  /// A kernel that does all that the loop does.
+  struct Inlined {
+    KernelId kernel;
+    std::vector<Address> buffers;
+  };
   std::optional<int64_t> trips;  ///< With it, there is no condition to run.
   std::vector<Swap> swaps;
+  std::optional<Inlined> inlined;
 };
 
 /// Runs the body that buffer 0 picks.

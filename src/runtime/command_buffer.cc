@@ -97,12 +97,17 @@ CommandBuffer::CommandBuffer(const Thunks& thunks, Rank& rank, std::byte** slots
                              const Observer& observer)
     : thunks_(&thunks), slots_(slots) {
   for (const Thunk& thunk : thunks) {
+    const auto* loop = std::get_if<Loop>(&thunk.action);
+    if (loop != nullptr && loop->inlined && !observer.wrap) {
+      add_step(loop->inlined->buffers).kernel = rank.kernels[loop->inlined->kernel];
+      continue;
+    }
     Bodies bodies;
     for (const Thunks& body : thunk.bodies) bodies.emplace_back(body, rank, slots, observer);
-    Step& step = steps_.emplace_back(Step{nullptr, static_cast<uint32_t>(thunk.buffers.size())});
+    Step& step = add_step(thunk.buffers);
     if (const auto* view = std::get_if<View>(&thunk.action)) {
       step.command = view_command(*view, slots);
-    } else if (const auto* loop = std::get_if<Loop>(&thunk.action)) {
+    } else if (loop != nullptr) {
       step.command = loop_command(*loop, thunk.buffers, std::move(bodies), slots);
     } else if (const auto* branch = std::get_if<Branch>(&thunk.action)) {
       step.command = branch_command(*branch, std::move(bodies));
@@ -118,9 +123,13 @@ CommandBuffer::CommandBuffer(const Thunks& thunks, Rank& rank, std::byte** slots
       step.kernel = rank.kernels[call->kernel];
     if (observer.wrap && thunk.bodies.empty())
       step.command = observer.wrap(thunk, std::move(step.command));
-    addresses_.insert(addresses_.end(), thunk.buffers.begin(), thunk.buffers.end());
-    buffers_.resize(std::max(buffers_.size(), thunk.buffers.size()));
   }
+}
+
+CommandBuffer::Step& CommandBuffer::add_step(const std::vector<Address>& buffers) {
+  addresses_.insert(addresses_.end(), buffers.begin(), buffers.end());
+  buffers_.resize(std::max(buffers_.size(), buffers.size()));
+  return steps_.emplace_back(Step{nullptr, static_cast<uint32_t>(buffers.size())});
 }
 
 void CommandBuffer::replay() {

@@ -31,6 +31,8 @@ class CommandBuffer {
     Command command;
   };
 
+  Step& add_step(const std::vector<Address>& buffers);
+
   const Thunks* thunks_;
   std::byte** slots_;
   std::vector<Step> steps_;

@@ -23,13 +23,14 @@ BODIES = {
 }
 
 
+@pytest.mark.parametrize("size", [6, 37])  # Loops over the small ones are inlined.
 @pytest.mark.parametrize("body", BODIES)
-def test_loop_state(body):
+def test_loop_state(body, size):
     def loops(x, y, steps):
         step = lambda i, state: BODIES[body](i, *state)  # noqa: E731
         return [lax.fori_loop(0, count, step, (x, y)) for count in (5, steps, steps - 4)], x
 
-    check(loops, integers((37, 37)), integers((37, 37), seed=1), np.int32(4))
+    check(loops, integers((size, size)), integers((size, size), seed=1), np.int32(4))
 
 
 @pytest.mark.parametrize("index", [-1, 0, 1, 2, 7])
@@ -77,6 +78,35 @@ def test_a_loop_of_scalars_is_one_kernel(steps, tmp_path):
     program.check()
     (tmp_path / "loop.hlo").write_text(program.stages["partitioned"])
     assert "1 thunks" in shoal("inspect", tmp_path / "loop.hlo").stdout
+
+
+def insertion_sort(x):
+    def insert(i, x):
+        def shift(state):
+            return state[0] - 1, state[1].at[state[0]].set(state[1][state[0] - 1])
+
+        at, moved = lax.while_loop(lambda s: (s[0] > 0) & (s[1][s[0] - 1] > x[i]), shift, (i, x))
+        return moved.at[at].set(x[i])
+
+    return lax.fori_loop(1, len(x), insert, x)
+
+
+def counts_by_case(x):
+    def step(counts, a):
+        cases = [lambda: counts.at[0].add(a), lambda: counts[::-1], lambda: counts - 1]
+        counts = lax.switch(a.astype(int), cases)
+        return lax.cond(a > 0, lambda: counts.at[a.astype(int)].add(1), lambda: counts), counts
+
+    return lax.scan(step, x[:5], x, reverse=True)
+
+
+@pytest.mark.parametrize("loop", [insertion_sort, counts_by_case])
+def test_a_loop_of_small_steps_is_inlined(loop, tmp_path):
+    program = Program(loop, integers((301,)))
+    program.check()
+    (tmp_path / "loop.hlo").write_text(program.stages["partitioned"])
+    thunks = shoal("inspect", tmp_path / "loop.hlo", "--stage", "thunks").stdout
+    assert thunks.count(" as kernel") == 1
 
 
 def test_each_call_of_a_computation_draws_other_numbers():

@@ -1,5 +1,5 @@
 // The emitter already writes vector code, hoisted and without repeats. So no optimiser runs on it,
-// and compiling is instruction selection and register allocation alone.
+// but to join compound kernels, and compiling is instruction selection and register allocation.
 #include "codegen/cpu/jit.h"
 
 #include <dlfcn.h>

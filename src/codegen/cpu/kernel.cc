@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "codegen/cpu/compound.h"
 #include "codegen/cpu/loop_nests.h"
 #include "hlo/analysis.h"
 
@@ -177,9 +178,7 @@ class KernelWriter {
 
 }  // namespace
 
-int useful_threads(const Computation& fusion, int available) {
-  constexpr double kWorkPerThread = 1 << 18;  // About 5 us, a few times what waking a team costs.
-  if (fusion.root->is(kScatter)) return 1;
+double work_of(const Computation& fusion) {
   const auto count = static_cast<double>(product(space_of(fusion)));
   double work = 0;
   for (const Instruction* op : fusion.instructions) {
@@ -190,13 +189,23 @@ int useful_threads(const Computation& fusion, int available) {
       work += count * (op->is(kParameter) ? 3 : op_info(op->opcode).cost);
     }
   }
-  return static_cast<int>(
-      std::clamp(std::min(work / kWorkPerThread, count), 1.0, static_cast<double>(available)));
+  return work;
+}
+
+int useful_threads(const Computation& fusion, int available) {
+  constexpr double kWorkPerThread = 1 << 18;  // About 5 us, a few times what waking a team costs.
+  if (fusion.root->is(kScatter)) return 1;
+  const auto count = static_cast<double>(product(space_of(fusion)));
+  return static_cast<int>(std::clamp(std::min(work_of(fusion) / kWorkPerThread, count), 1.0,
+                                     static_cast<double>(available)));
 }
 
 void write_kernel(llvm::Module& module, const std::string& name, const Machine& machine,
                   const KernelSpec& spec) {
-  KernelWriter(module, name, machine, spec).write();
+  if (spec.fusion != nullptr) return KernelWriter(module, name, machine, spec).write();
+  Compound compound(module, name, machine);
+  spec.write_parts(compound);
+  compound.finish();
 }
 
 }  // namespace shoal::codegen::cpu
