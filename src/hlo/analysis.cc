@@ -1,5 +1,6 @@
 #include "hlo/analysis.h"
 
+#include <cmath>
 #include <limits>
 
 #include "base/scalar.h"
@@ -92,6 +93,19 @@ bool is_flat_map(const Computation& fusion) {
            op->is(kReshape) || op->is(kTuple) || op->is(kSetDimensionSize) ||
            (op->is(kBroadcast) && op->operand_shape(0).is_scalar());
   });
+}
+
+bool has_harmless_start(const Instruction& reduction) {
+  const std::optional<Opcode> reducer = simple_reducer(*reduction.called[0]);
+  if (reducer && reducer != kAdd && reducer != kMultiply && reducer != kXor) return true;
+  const Instruction* initial = uniform_constant(*reduction.operands[1]);
+  if (initial == nullptr) return false;
+  const auto is_zero = [](std::byte byte) { return byte == std::byte{}; };
+  if (reducer && reducer != kMultiply) return std::ranges::all_of(*initial->literal, is_zero);
+  const ElementType type = initial->shape.type;
+  // That of a sum of logarithms.
+  return !is_complex(type) &&
+         load_real(type, initial->literal->data()) == (reducer ? 1 : -HUGE_VAL);
 }
 
 std::optional<Scan> as_scan(const Instruction& instruction) {

@@ -44,6 +44,9 @@ std::optional<int64_t> integer_constant(const Instruction& instruction);
 /// the elements is free: add, multiply, minimum, maximum, and, or, xor.
 std::optional<Opcode> simple_reducer(const Computation& reducer);
 
+/// Whether a reduction of one array may be done in parts that each take in its initial value.
+bool has_harmless_start(const Instruction& reduction);
+
 /// Whether a block of `sizes` within `dims` is one run of memory, wherever it starts.
 bool is_contiguous(const Dims& dims, const Dims& sizes);
 bool is_contiguous_slice(const Instruction& instruction);

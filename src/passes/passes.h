@@ -46,6 +46,9 @@ void eliminate_dead_code(hlo::Module& module);
 void simplify_loops(hlo::Module& module);
 /// Gives large reductions with few results a first stage that threads can share.
 void split_reductions(hlo::Module& module);
+/// Reduces sliding windows one dimension at a time, and wide ones in time that does not grow with
+/// them.
+void split_windows(hlo::Module& module);
 /// Removes collectives in which no rank has a peer.
 void drop_degenerate_collectives(hlo::Module& module);
 /// An all-reduce of which each rank keeps only its own block becomes a reduce-scatter.

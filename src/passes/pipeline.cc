@@ -43,6 +43,7 @@ constexpr Pass kPipeline[] = {
     {"normalize-dots", normalize_dots},
     {"split-transposed-convolutions", split_transposed_convolutions, nothing},
     {"clean-up", clean_up},
+    {"split-windows", split_windows, nothing},
     {"split-reductions", split_reductions, nothing},
     {"clean-up", clean_up},
     {"choose-library-calls", choose_library_calls, nothing},

@@ -15,16 +15,10 @@ constexpr int64_t kElementsPerPart = 1 << 15;
 constexpr int64_t kMostParts = 64;
 constexpr int64_t kFullRow = 64;  // Four of the widest vectors.
 
-/// Each part takes the initial value in, which must therefore do no harm twice.
 bool can_split(const Instruction& op) {
-  if ((!op.is(kReduce) && !as_scan(op)) || !op.shape.is_array() || is_narrow_float(op.shape.type))
-    return false;
-  const std::optional<Opcode> reducer = simple_reducer(*op.called[0]);
-  const Instruction* initial = uniform_constant(*op.operands[1]);
-  const bool is_zero = initial != nullptr && std::ranges::all_of(*initial->literal, [](auto byte) {
-                         return byte == std::byte{};
-                       });
-  return reducer && reducer != kMultiply && (is_zero || (reducer != kAdd && reducer != kXor));
+  return (op.is(kReduce) || as_scan(op)) && op.shape.is_array() &&
+         !is_narrow_float(op.shape.type) &&
+         simple_reducer(*op.called[0]).value_or(kMultiply) != kMultiply && has_harmless_start(op);
 }
 
 /// The dimensions that the first stage keeps, in place of a run of `length` reduced elements.

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from oracle import Program, assert_close, check, integers, normal, run
+from numpy.lib.stride_tricks import sliding_window_view
+from oracle import Program, assert_close, check, integers, mesh_of, module, normal, run, sharded
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 5, 7), (2, 33, 130), (70, 2, 17), (3, 40000, 2)])
@@ -73,6 +74,41 @@ def test_windows(name):
         ]
 
     check(windows, integers((3, 11, 41), name))
+
+
+@pytest.mark.parametrize("name", ["float32", "int32", "bfloat16"])
+def test_wide_windows(name):
+    def windows(x):
+        kinds = [(0, lax.add), (-3, lax.max), (1, lax.mul)]
+        shapes = [
+            ((1, 100), (1, 1), "VALID"),
+            ((13, 1), (1, 1), "SAME"),
+            ((30, 140), (2, 2), [(31, -2), (0, 77)]),
+            ((5, 7), (1, 1), "SAME"),
+        ]
+        return [
+            lax.reduce_window(x | 1 if op is lax.mul else x, x.dtype.type(start), op, *shape)
+            for (start, op), shape in itertools.product(kinds[: 2 + (name == "int32")], shapes)
+        ]
+
+    x = integers((53, 301), name)
+    check(windows, x * (np.arange(301) % 50 == 0) if name == "bfloat16" else x)
+
+
+def test_scans_along_a_sharded_axis():
+    def scans(x):
+        return jnp.cumsum(x, 0), lax.cummin(x.T, 1, reverse=True), lax.cumlogsumexp(x, 0)
+
+    check(scans, sharded(integers((3 * 211, 5)), mesh_of(x=3), "x"), scaled=1e-5)
+
+
+def test_a_wide_window_with_a_start_that_counts():
+    x = integers((40, 9))
+    add = "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }"
+    body = """x = f32[40,9] parameter(0)  one = f32[] constant(1)
+              ROOT y = reduce-window(x, one), window={size=20x1}, to_apply=sum"""
+    text = module(body, computations=add)
+    np.testing.assert_array_equal(run(text, x)[0][0], 1 + sliding_window_view(x, 20, 0).sum(-1))
 
 
 SIZES = [(1, 1, 1), (1, 300, 77), (77, 300, 1), (3, 5, 7), (4, 129, 65), (17, 33, 9), (70, 1, 70)]
