@@ -109,10 +109,38 @@ Instruction* choose_gpu_gemm(Builder& b, const Instruction& dot) {
   return gemm_call(b, dot, converted(b, dot, factors), result);
 }
 
-Instruction* choose_sort(Builder& b, const Instruction& sort) {
+using Users = std::vector<std::vector<Instruction*>>;
+
+/// How much of the start of each row along `dim` is read.
+int64_t length_read(const Instruction& op, int64_t dim, const Users& users) {
+  int64_t most = 1;
+  if (users[op.position].empty()) return INT64_MAX;  // It is the root.
+  for (const Instruction* user : users[op.position]) {
+    most = std::max(most, user->is(kGetTupleElement) ? length_read(*user, dim, users)
+                          : user->is(kSlice)         ? user->get(attr::kSlice)[dim].limit
+                                                     : INT64_MAX);
+  }
+  return most;
+}
+
+/// Only the start that is read gets sorted.
+Instruction* choose_sort(Builder& b, const Instruction& sort, const Users& users) {
   const std::vector<SortKey> keys = keys_of_comparator(b, sort);
   if (keys.empty()) return nullptr;
-  return sort_by_keys(b, keys, sort.operands, sort.get(attr::kDimensions)[0], sort.shape);
+  const int64_t dim = sort.get(attr::kDimensions)[0];
+  const int64_t unread = sort.operand_shape(0).dims[dim] - length_read(sort, dim, users);
+  if (unread <= 0) return sort_by_keys(b, keys, sort.operands, dim, sort.shape);
+  Shapes starts = sort.shape.leaves();
+  for (Shape& start : starts) start.dims[dim] -= unread;
+  Instructions results =
+      b.results(sort_by_keys(b, keys, sort.operands, dim, Shape::of_results(starts)));
+  std::vector<PadDim> padding(starts[0].rank());
+  padding[dim].high = unread;
+  for (Instruction*& result : results) {
+    result =
+        b.add(kPad, {result, b.fill(result->shape.with_dims({}), 0)}, {attr::kPadding(padding)});
+  }
+  return sort.shape.is_tuple() ? b.tuple(results) : results[0];
 }
 
 }  // namespace
@@ -128,7 +156,7 @@ void choose_library_calls(Module& module) {
         return nullptr;
       if (op.is(kDot)) return on_cpu ? choose_gemm(b, op) : choose_gpu_gemm(b, op);
       if (op.is(kConvolution) && on_cpu) return choose_convolution(b, op);
-      return op.is(kSort) ? choose_sort(b, op) : nullptr;
+      return op.is(kSort) ? choose_sort(b, op, users) : nullptr;
     });
   }
 }

@@ -55,6 +55,20 @@ def test_top_k(name):
     check(lambda x: [lax.top_k(x, k) for k in (0, 1, 5, 60, 700)], x)
 
 
+@pytest.mark.parametrize("length", [15, 16, 33, 64, 255, 257])
+def test_top_k_of_short_rows(length):
+    x = np.concatenate([normal((40, length)), integers((40, length))])
+    check(lambda x: [lax.top_k(x, k) for k in (1, 3, 4, 8, 9, 15, 33, 64) if k <= length], x)
+
+
+def test_only_the_start_of_a_sort_is_read():
+    def starts(x):
+        by_rows = jnp.sort(x, 0)
+        return jnp.argsort(x)[:, :5], by_rows[1:4], by_rows[:7:2, 1], jnp.sort(-x)[:2]
+
+    check(starts, integers((70, 300)))
+
+
 def test_top_k_of_ordered_rows():
     rows = np.stack([np.arange(5000), -np.arange(5000), np.zeros(5000)]).astype(np.float32)
     check(lambda x: (lax.top_k(x, 7), lax.approx_min_k(x[:2], 3)), rows)

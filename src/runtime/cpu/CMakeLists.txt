@@ -3,7 +3,8 @@ find_library(DNNL_LIBRARY dnnl REQUIRED) # Its CMake file also demands OpenCL's 
 find_path(POCKETFFT_INCLUDE_DIR pocketfft_hdronly.h PATH_SUFFIXES gemmi/third_party REQUIRED)
 
 shoal_layer(routines bf16_gemm.cc blas.cc convolution.cc fft.cc fft_lines.cc gemm.cc lapack.cc
-  lapack_routines.cc recycling.cc rng_state.cc sort.cc)
+  lapack_routines.cc recycling.cc rng_state.cc selection.cc sort.cc)
+shoal_for_each_isa(selection.cc)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(shoal_routines PRIVATE fft_lines_avx2.cc)
 endif()

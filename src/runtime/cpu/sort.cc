@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "runtime/cpu/selection.h"
 #include "runtime/workers.h"
 
 namespace shoal::runtime {
@@ -80,7 +81,9 @@ class KeySorter {
     const int64_t stride = rows_.stride;
     int64_t size = 0;
     if (keys_.size() == 1 && kept * rows_.length <= kMostScanned) return by_scanning(kept, room);
-    if (kept * kSelectionRatio > rows_.length) {
+    if (stride == 1 && can_select(rows_.length, kept)) {
+      size = static_cast<int64_t>(select_entries({key, key + rows_.length}, kept, room));
+    } else if (kept * kSelectionRatio > rows_.length) {
       for (; size < rows_.length; ++size) room[size] = Entry{key[size * stride]} << 32 | size;
     } else {
       size = select(kept, room);
@@ -94,7 +97,7 @@ class KeySorter {
   static constexpr int64_t kSelectionRatio = 8;
 
   /// Up to here, a scan without branches for each entry that is kept is faster than any sort.
-  static constexpr int64_t kMostScanned = 512;
+  static constexpr int64_t kMostScanned = 48;
 
   Entries by_scanning(int64_t kept, Entry* room) const {
     const uint32_t* key = key_row(0);
@@ -142,9 +145,8 @@ class KeySorter {
   }
 
   static void sort_integers(Entries entries) {
-    constexpr size_t kLeastForVectors = 6;
     thread_local const hwy::Sorter sorter;
-    if (entries.size() < kLeastForVectors) return std::sort(entries.begin(), entries.end());
+    if (entries.size() <= kMostRanked) return sort_by_ranking(entries);
     if (std::ranges::is_sorted(entries)) return;  // As the high words of small integers are.
     sorter(entries.data(), entries.size(), hwy::SortAscending());
   }
