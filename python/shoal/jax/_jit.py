@@ -50,7 +50,8 @@ def _feeder(sample: Any, wanted: Layout) -> Callable[[Any], Any]:
 def _load(function: Partitioned, world: shoal.Communicator | None) -> "shoal.LoadedProgram":
     registered = _internals.ffi_handlers()
     for target in set(re.findall(r'custom_call_target="([^"]+)"', function.hlo)):
-        stages = registered.get(target)
+        # jaxlib's LAPACK would run on every core in each rank, so Shoal keeps its own.
+        stages = None if target.startswith("lapack_") else registered.get(target)
         for stage, handler in stages.items() if isinstance(stages, dict) else []:
             shoal.register_handler(target, handler, stage)
     return shoal.Program(shoal.Module.parse(function.hlo, f"jit({function.name})")).load(world)
