@@ -17,6 +17,7 @@ using enum Opcode;
 // Costs are in vector instructions per element.
 constexpr double kLoadCost = 2;
 constexpr double kStoreCost = 3;
+constexpr double kGatherCost = 16;
 constexpr double kCallCost = 1000;      // Of one more kernel, in all.
 constexpr double kMostCopiedCost = 48;  // Copies of code take time to compile.
 constexpr int kMostOpsPerKernel = 320;  // LLVM's time grows faster than a block does.
@@ -40,6 +41,16 @@ bool is_view(const Instruction& op) {
 /// Cheaper to repeat than to read back.
 bool is_free(const Instruction& op) {
   return is_view(op) || op.is(kBroadcast) || op.is(kIota) || op.is(kSlice) || op.is(kReverse);
+}
+
+/// A slice whose neighbours lie too far apart for vector loads, such as a matrix's column.
+bool is_gathered(const Instruction& op) {
+  constexpr int64_t kLeastStep = 5;
+  if ((!op.is(kSlice) && !op.is(kDynamicSlice)) || op.shape.count() <= 1) return false;
+  int64_t dim = op.shape.rank() - 1;
+  while (op.shape.dims[dim] == 1) --dim;
+  const int64_t stride = op.is(kSlice) ? op.get(attr::kSlice)[dim].stride : 1;
+  return stride * row_major_strides(op.operand_shape(0).dims)[dim] >= kLeastStep;
 }
 
 /// Has a loop nest of its own.
@@ -98,9 +109,10 @@ struct Node {
 
 class Fuser {
  public:
-  Fuser(Computation& computation, bool enabled)
+  Fuser(Computation& computation, bool enabled, bool on_cpu)
       : computation_(computation),
         enabled_(enabled),
+        on_cpu_(on_cpu),
         users_(users_of(computation)),
         nodes_(computation.instructions.size()) {}
 
@@ -268,8 +280,9 @@ class Fuser {
         return false;
       evaluations += facts_of(uses[i].index).trips;
     }
-    if (is_free(op)) return true;
     const auto count = static_cast<double>(op.shape.count());
+    if (is_gathered(op) && (evaluations - 2 * count) * kGatherCost > kCallCost) return false;
+    if (is_free(op)) return true;
     const double cost = node(op).cost;
     return static_cast<double>(uses.size() - 1) * cost <= kMostCopiedCost &&
            (evaluations - count) * cost <= count * kStoreCost + evaluations * kLoadCost + kCallCost;
@@ -338,12 +351,20 @@ class Fuser {
     }
   }
 
+  /// A CPU scatters one element at a time, and would compute a costly operand so too.
+  bool needs_vectors(const Instruction& op, int64_t operand) {
+    if (!op.is(kScatter) || !on_cpu_) return false;
+    const Dims window = pick(op.operands.back()->shape.dims, op.get(attr::kUpdateWindowDims));
+    const double excess = node(*op.operands[operand]).cost - 2 * kLoadCost;
+    return product(window) == 1 && excess * op.operand_shape(operand).count() > kCallCost;
+  }
+
   /// These loop over each operand once, not over their result.
   void add_piecewise_root(const Instruction& op, int kernel) {
     kernels_[kernel].members.insert(&op);
     const auto targets = static_cast<int64_t>(in_place_pairs(op).size());
     for (int64_t i = 0; i < std::ssize(op.operands); ++i) {
-      if (i < targets || is_stencil_of_target(*op.operands[i], op)) {
+      if (i < targets || is_stencil_of_target(*op.operands[i], op) || needs_vectors(op, i)) {
         store(*op.operands[i], op.position);
       } else {
         node(*op.operands[i]).uses.push_back({kernel, identity(op.operand_shape(i).dims)});
@@ -388,6 +409,7 @@ class Fuser {
 
   Computation& computation_;
   bool enabled_;
+  bool on_cpu_;
   std::vector<Instructions> users_;
   std::vector<Node> nodes_;
   std::deque<Kernel> kernels_;
@@ -398,7 +420,7 @@ class Fuser {
 
 void fuse(Module& module, bool enabled) {
   for (Computation* computation : sequential_computations(module)) {
-    Fuser fuser(*computation, enabled);
+    Fuser fuser(*computation, enabled, module.device == Device::kCpu);
     outline(module, *computation, fuser.plan(), kind::kLoop);
   }
   eliminate_dead_code(module);
