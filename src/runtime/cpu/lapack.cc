@@ -14,9 +14,14 @@ namespace shoal::runtime {
 namespace {
 
 constexpr int64_t kAlignment = 64;
-/// The product of a problem's three sizes from which OpenBLAS's threads gain: about 100 x 100 for
-/// LU and triangular solves, and 256 x 256 for the routines that mostly multiply vectors.
-constexpr double kLeastSharedSteps = 1 << 20;
+
+/// The product of a problem's three sizes from which OpenBLAS's threads gain.
+double least_shared_steps(LapackRoutine::Traits traits) {
+  const int side = traits == LapackRoutine::kPlain       ? 160
+                   : traits == LapackRoutine::kWorkspace ? 400
+                                                         : 1024;
+  return std::pow(side, 3);
+}
 
 std::vector<std::string_view> words(std::string_view text) {
   std::vector<std::string_view> found;
@@ -122,9 +127,8 @@ class Solver {
     const double work_ns = 100.0 * binding_.batch + binding_.batch * binding_.arrays[0].bytes;
     threads_ = binding_.batch >= threads ? threads_worth(threads, work_ns) : 1;
     const double steps = 1.0 * (problem_.m > 0 ? problem_.m : problem_.n) * problem_.n * problem_.k;
-    const double least =
-        row.traits == LapackRoutine::kPlain ? kLeastSharedSteps : 16 * kLeastSharedSteps;
-    if (binding_.batch < threads && steps >= least) library_threads_ = threads;
+    if (binding_.batch < threads && steps >= least_shared_steps(row.traits))
+      library_threads_ = threads;
   }
 
   void operator()(void* const* buffers) const {

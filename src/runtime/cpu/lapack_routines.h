@@ -32,8 +32,10 @@ struct LapackRoutine {
   enum Traits : uint8_t {
     kPlain = 0,
     kWorkspace = 1,
+    /// Half of its work is on single vectors, where threads mostly wait for each other.
+    kByVectors = 2 | kWorkspace,
     /// It may loop for ever on an infinity or a NaN, so those fail at once through INFO.
-    kIterative = 2 | kWorkspace,
+    kIterative = 4 | kByVectors,
   };
 
   /// LAPACK's names, without the type's letter. Empty where the row does not apply.
