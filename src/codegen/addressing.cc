@@ -120,10 +120,15 @@ std::optional<int64_t> Addressing::in_lane(Expr expr, int lane) {
 
 Val Addressing::load_run(const Memory& memory, Expr start, int length) {
   const int64_t limit = memory.count.value_or(0) * part_count(memory);
+  constexpr int64_t kPageElements = 1024;
   Val mask;
   if (memory.count && !start->within(0, limit - length))
     mask = in_bounds(value(vector_from(start, length)), limit);
-  return codegen::load(stored_type(memory.type).with_lanes(length), memory.base, value(start), mask,
+  Val first = value(start);
+  // Where nothing is mapped, even a load with no lane on takes a hundred times as long.
+  if (mask && !start->within(-kPageElements, limit + kPageElements))
+    first = select(in_bounds(first + length, limit + length), first, 0);
+  return codegen::load(stored_type(memory.type).with_lanes(length), memory.base, first, mask,
                        multiple_of(start));
 }
 
