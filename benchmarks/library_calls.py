@@ -49,6 +49,14 @@ def scalar_loop(x: jax.Array) -> Any:
     return lax.fori_loop(0, 100_000, lambda i, y: 0.999 * y + i, x)
 
 
+def moving_average(mean: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return 0.9 * mean + x, mean
+
+
+def sliding_sum(x: jax.Array) -> jax.Array:
+    return lax.reduce_window(x, 0.0, lax.add, (1, 201), (1, 1), "SAME")
+
+
 CASES: list[tuple[str, Callable[..., Any], list[np.ndarray]]] = [
     ("sort", jnp.sort, [normal(1 << 20)]),
     ("sort", jnp.sort, [normal(4096, 16)]),
@@ -56,6 +64,7 @@ CASES: list[tuple[str, Callable[..., Any], list[np.ndarray]]] = [
     ("argsort", jnp.argsort, [normal(1 << 18, dtype="float64")]),
     ("top 40", lambda x: lax.top_k(x, 40), [normal(32, 50_000)]),
     ("top 2", lambda x: lax.top_k(x, 2), [normal(8192, 16)]),
+    ("top 8", lambda x: lax.top_k(x, 8), [normal(4096, 128)]),
     ("fft", jnp.fft.fft, [normal(256, 1024, dtype="complex64")]),
     ("fft", jnp.fft.fft, [normal(64, 1009, dtype="complex64")]),
     ("fft", jnp.fft.fft, [normal(1 << 18, dtype="complex64")]),
@@ -72,6 +81,9 @@ CASES: list[tuple[str, Callable[..., Any], list[np.ndarray]]] = [
     ("matmul to f32", wide_matmul, [normal(768, 768, dtype="bfloat16")] * 2),
     ("matmul to s32", wide_matmul, [normal(768, 768, dtype="int8")] * 2),
     ("loop of 100,000 steps", scalar_loop, [normal()]),
+    ("scan of scalars", lambda x: lax.scan(moving_average, x[0], x)[1], [normal(100_000)]),
+    ("scan of 4 floats", lambda x: lax.scan(moving_average, x[0], x)[1], [normal(25_000, 4)]),
+    ("sums of 201 in a row", sliding_sum, [normal(500, 1000)]),
     ("convolution", convolve, [normal(8, 32, 32, 64), normal(3, 3, 64, 64)]),
     ("convolution", convolve, [normal(8, 64, 64, 3), normal(5, 5, 3, 16)]),
     ("depthwise convolution", convolve, [normal(8, 32, 32, 64), normal(3, 3, 1, 64)]),

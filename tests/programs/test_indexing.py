@@ -29,6 +29,22 @@ def test_static_moves(name):
     check(moves, integers((5, 35, 37), jnp.dtype(name), 100))
 
 
+@pytest.mark.parametrize("name", ["float32", "int8", "complex128"])
+def test_rows_that_are_joined_or_read_often(name):
+    def moves(x):
+        joined = x.transpose(1, 0, 2).reshape(35, -1)
+        halo = jnp.concatenate([x.reshape(-1, 5), x[0, :3, :5]]).reshape(-1)[3:-2]
+        return [
+            joined + jnp.tile(x[0], (1, 5)),
+            jnp.zeros((40, 400), x.dtype).at[3:38, 7:377].set(joined),
+            x[:, :, 1:].ravel(),
+            lax.dynamic_slice(halo, [x[0, 0, 0].real.astype(int)], [12_950])[::2],
+            joined[:, :35] * x[1, :, 3],
+        ]
+
+    check(moves, integers((5, 35, 74), name))
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (16, 16), (17, 300), (255, 129), (1024, 3), (512, 512)])
 def test_transposes(shape):
     check(lambda x: [x.T, x.T.astype(jnp.int8), x.T.astype(float) + 1], integers(shape, bound=100))

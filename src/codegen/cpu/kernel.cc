@@ -49,6 +49,7 @@ class KernelWriter {
     bool merges_reduced_dims = false;
     /// For a concatenate at the root; null to select among its operands.
     void (*write_parts)(Emitter&, const Walk&) = write_concatenate;
+    int64_t inner_row = 0;  ///< If set, the last dimension is walked as rows of this length.
   };
 
   const Instruction* find(const std::function<bool(const Instruction&)>& test) const {
@@ -101,6 +102,15 @@ class KernelWriter {
     return all;
   }
 
+  /// A row that a reshape joins to others. Vectors that straddle two of them would be gathered.
+  const Instruction* find_joined_rows() const {
+    return find([&](const Instruction& op) {
+      if (!op.is(kReshape) || op.operand_shape(0).count() <= 1 || dims_.empty()) return false;
+      const int64_t row = op.operand_shape(0).dims.back();
+      return row > lanes_ / 4 && row % lanes_ != 0 && row < dims_.back() && dims_.back() % row == 0;
+    });
+  }
+
   std::vector<Choice> choices() const {
     const int64_t rank = std::ssize(dims_);
 
@@ -132,6 +142,9 @@ class KernelWriter {
           all.push_back({{wide, merged, spec_.threads}, false, nullptr});
       }
     }
+    if (const Instruction* reshape = find_joined_rows(); reshape != nullptr && !concatenates)
+      all.push_back(
+          {{lanes, 1, spec_.threads}, false, nullptr, reshape->operand_shape(0).dims.back()});
     if (concatenates && dims_[0] >= 8 * spec_.threads &&
         fusion_.root->get(attr::kDimensions)[0] > 0)
       all.push_back({{lanes, rank, spec_.threads}, false, write_concatenate_by_rows});
@@ -155,9 +168,14 @@ class KernelWriter {
               return choice.write_parts(e, choice.walk);
             Walk walk = choice.walk;
             walk.stops_early = true;
-            for (const Box& box : parts)
-              walk_box(e, box, dims_, walk,
-                       [&](const Index& index) { e.store_results(index, dims_); });
+            Dims dims = dims_;
+            if (choice.inner_row > 0) {
+              dims.back() /= choice.inner_row;
+              dims.push_back(choice.inner_row);
+            }
+            for (const Box& box : choice.inner_row > 0 ? std::vector(1, whole_box(dims)) : parts)
+              walk_box(e, box, dims, walk,
+                       [&](const Index& index) { e.store_results(index, dims); });
           },
           keep);
     };
