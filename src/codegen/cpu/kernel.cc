@@ -50,6 +50,7 @@ class KernelWriter {
     /// For a concatenate at the root; null to select among its operands.
     void (*write_parts)(Emitter&, const Walk&) = write_concatenate;
     int64_t inner_row = 0;  ///< If set, the last dimension is walked as rows of this length.
+    bool is_cut = true;     ///< Into boxes.
   };
 
   const Instruction* find(const std::function<bool(const Instruction&)>& test) const {
@@ -143,8 +144,11 @@ class KernelWriter {
       }
     }
     if (const Instruction* reshape = find_joined_rows(); reshape != nullptr && !concatenates)
-      all.push_back(
-          {{lanes, 1, spec_.threads}, false, nullptr, reshape->operand_shape(0).dims.back()});
+      all.push_back({{lanes, 1, spec_.threads},
+                     false,
+                     nullptr,
+                     reshape->operand_shape(0).dims.back(),
+                     false});
     if (concatenates && dims_[0] >= 8 * spec_.threads &&
         fusion_.root->get(attr::kDimensions)[0] > 0)
       all.push_back({{lanes, rank, spec_.threads}, false, write_concatenate_by_rows});
@@ -173,13 +177,20 @@ class KernelWriter {
               dims.back() /= choice.inner_row;
               dims.push_back(choice.inner_row);
             }
-            for (const Box& box : choice.inner_row > 0 ? std::vector(1, whole_box(dims)) : parts)
+            for (const Box& box : choice.is_cut ? parts : std::vector(1, whole_box(dims)))
               walk_box(e, box, dims, walk,
                        [&](const Index& index) { e.store_results(index, dims); });
           },
           keep);
     };
-    const std::vector<Choice> all = choices();
+    std::vector<Choice> all = choices();
+    // Vectors cannot span short rows that are cut.
+    if (parts.size() > 1 && parts.back().back().size() < std::min<int64_t>(dims_.back(), lanes_)) {
+      for (Choice choice : choices()) {
+        if (std::exchange(choice.is_cut, false) && choice.walk.merged_dims > 1)
+          all.push_back(choice);
+      }
+    }
     std::vector<double> costs(all.size());
     for (size_t i = 0; all.size() > 1 && i < all.size(); ++i) costs[i] = write_with(all[i], false);
     write_with(all[std::ranges::min_element(costs) - costs.begin()], true);
