@@ -359,6 +359,19 @@ class Fuser {
     return product(window) == 1 && excess * op.operand_shape(operand).count() > kCallCost;
   }
 
+  /// A scan's innermost loop runs along its lines, and a scatter's within its windows.
+  Index index_of_operand(const Instruction& root, int64_t operand) {
+    const Dims& dims = root.operand_shape(operand).dims;
+    Dims inner;
+    if (const std::optional<Scan> scan = as_scan(root); scan && operand == 0)
+      inner = {scan->dimension};
+    if (root.is(kScatter) && operand > std::ssize(root.operands) / 2)
+      inner = root.get(attr::kUpdateWindowDims);
+    const Dims order = joined(other_dims(std::ssize(dims), inner), inner);
+    if (std::ranges::is_sorted(order)) return identity(dims);
+    return pick(loop_variables(pick(dims, order), {}), inverse_permutation(order));
+  }
+
   /// These loop over each operand once, not over their result.
   void add_piecewise_root(const Instruction& op, int kernel) {
     kernels_[kernel].members.insert(&op);
@@ -367,7 +380,7 @@ class Fuser {
       if (i < targets || is_stencil_of_target(*op.operands[i], op) || needs_vectors(op, i)) {
         store(*op.operands[i], op.position);
       } else {
-        node(*op.operands[i]).uses.push_back({kernel, identity(op.operand_shape(i).dims)});
+        node(*op.operands[i]).uses.push_back({kernel, index_of_operand(op, i)});
       }
     }
   }

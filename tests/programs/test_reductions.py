@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 from jax import lax
 from numpy.lib.stride_tricks import sliding_window_view
-from oracle import Program, assert_close, check, integers, mesh_of, module, normal, run, sharded
+from oracle import (
+    Program,
+    assert_close,
+    check,
+    integers,
+    mesh_of,
+    module,
+    normal,
+    run,
+    sharded,
+    shoal,
+)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 5, 7), (2, 33, 130), (70, 2, 17), (3, 40000, 2)])
@@ -93,6 +104,13 @@ def test_wide_windows(name):
 
     x = integers((53, 301), name)
     check(windows, x * (np.arange(301) % 50 == 0) if name == "bfloat16" else x)
+
+
+def test_a_row_is_reduced_once_before_a_scan_down_columns(tmp_path):
+    program = Program(lambda x: jnp.cumsum(x - x.max(1, keepdims=True), 0), integers((3, 999)))
+    program.check()
+    (tmp_path / "scan.hlo").write_text(program.stages["partitioned"])
+    assert "2 distinct kernels" in shoal("inspect", tmp_path / "scan.hlo").stdout
 
 
 def test_scans_along_a_sharded_axis():
