@@ -122,8 +122,18 @@ Val Addressing::load_run(const Memory& memory, Expr start, int length) {
   const int64_t limit = memory.count.value_or(0) * part_count(memory);
   constexpr int64_t kPageElements = 1024;
   Val mask;
-  if (memory.count && !start->within(0, limit - length))
+  if (memory.count && !start->within(0, limit - length)) {
+    // LLVM makes slow code of several masked vectors, unless their number is a power of two.
+    const int lanes = 8 * function.machine().vector_bytes / stored_type(memory.type).bits;
+    if (length > lanes && !std::has_single_bit<unsigned>(length)) {
+      Vals vectors;
+      for (int at = 0; at < length; at += lanes)
+        vectors.push_back(
+            load_run(memory, algebra.affine(start, 1, at), std::min(lanes, length - at)));
+      return concatenate(vectors);
+    }
     mask = in_bounds(value(vector_from(start, length)), limit);
+  }
   Val first = value(start);
   // Where nothing is mapped, even a load with no lane on takes a hundred times as long.
   if (mask && !start->within(-kPageElements, limit + kPageElements))

@@ -40,6 +40,7 @@ def test_rows_that_are_joined_or_read_often(name):
             x[:, :, 1:].ravel(),
             lax.dynamic_slice(halo, [x[0, 0, 0].real.astype(int)], [12_950])[::2],
             joined[:, :35] * x[1, :, 3],
+            jnp.roll(x.reshape(70, 37, 5), x[0, 0, 1].real.astype(int), 1),
         ]
 
     check(moves, integers((5, 35, 74), name))
