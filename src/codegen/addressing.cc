@@ -192,11 +192,11 @@ Element Addressing::load(const Memory& memory, Expr offset) {
   if (const auto loaded = lanes > 1 ? load_pattern(memory, offset) : std::nullopt) return *loaded;
   const int64_t parts = part_count(memory);
   const auto part = [&](int64_t which) {
-    Val at = value(algebra.affine(offset, parts, which));
+    const Val at = value(algebra.affine(offset, parts, which));
     Val mask;
     if (memory.count && !offset->within(0, *memory.count - 1))
       mask = in_bounds(at, *memory.count * parts);
-    if (mask && lanes == 1) at = select(std::exchange(mask, {}), at, 0);
+
     return from_stored(
         load_lanes(stored_type(memory.type).with_lanes(lanes), memory.base, at, mask), memory.type);
   };

@@ -39,6 +39,13 @@ def assemble(folder, text, ranks, flags):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.fixture
+def isa(request, monkeypatch):
+    """Holds generated code to one of ISAS."""
+    if request.param != "native":
+        monkeypatch.setenv("SHOAL_MAX_ISA", request.param)
+
+
 @pytest.fixture(autouse=True)
 def assemble_for_gpus(tmp_path_factory):
     RUN.clear()

@@ -21,6 +21,7 @@ EXACT = {"xla_allow_excess_precision": False, "xla_backend_optimization_level": 
 FLAGS = os.environ.get("SHOAL_FLAGS", "").split()
 ON_GPU = "cuda" in FLAGS
 LAUNCHES = ["threads", "processes"]
+ISAS = ["native", "avx2", "sse4"]
 
 
 def shoal(*arguments):

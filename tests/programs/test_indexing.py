@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from oracle import check, integers, module, run
+from oracle import ISAS, check, integers, module, run
 
 TYPES = ["float32", "float64", "bfloat16", "int8", "bool", "complex64", "complex128"]
 
@@ -149,3 +149,21 @@ def test_a_concatenate_of_hundreds():
     text = module(f"x = f32[300,3] parameter(0) {rows} y = concatenate({names}), dimensions={{0}}")
     x = integers((300, 3), bound=100)
     np.testing.assert_array_equal(run(text, x)[0][0], x[::-1])
+
+
+@pytest.mark.parametrize("isa", ISAS, indirect=True)
+@pytest.mark.parametrize("row", [5, 9, 17, 33, 49])
+def test_padded_rows_of_one_more_than_whole_vectors(row, isa):
+    check(lambda x: jnp.pad(x, [(2, 1), (0, 0)]).sum(0), integers((40, row)))
+
+
+@pytest.mark.parametrize("name", ["float32", "int8", "complex128"])
+def test_pads_between_the_elements_of_long_rows(name):
+    def pads(x):
+        return [lax.pad(x, x[0, 1], [(0, 0, 1), (low, 1, gap)]) for low, gap in [(1, 2), (-3, 4)]]
+
+    check(pads, integers((31, 277), name))
+
+
+def test_an_update_of_an_array_that_threads_copy():
+    check(lambda x, i: x.at[i].set(x[0]), integers((1001, 401)), np.int32(500))
