@@ -11,7 +11,7 @@ set(llvm_components nativecodegen runtimedyld executionengine)
 shoal_layer(codegen
   addressing.cc backend.cc complex_math.cc element.cc elementwise.cc emitter.cc ir.cc math.cc
   reduction.cc scatter.cc cpu/blocks.cc cpu/compound.cc cpu/dot.cc cpu/jit.cc cpu/kernel.cc
-  cpu/loop_nests.cc cuda/kernel.cc)
+  cpu/loop_nests.cc cpu/odd_vectors.cc cuda/kernel.cc)
 if(SHOAL_CUDA)
   list(APPEND llvm_components nvptxcodegen bitreader linker)
   target_sources(shoal_codegen PRIVATE cuda/ptx.cc)

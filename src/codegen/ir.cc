@@ -298,6 +298,7 @@ Val concatenate(Vals parts) {
 }
 
 Val load(Type type, Val base, Val offset, Val mask, int64_t multiple) {
+  if (mask && type.lanes == 1) return load(type, base, select(mask, offset, 0));
   Builder& b = builder();
   llvm::Type* result = llvm_type(type);
   llvm::Value* pointer = address(type, base, offset);
@@ -329,6 +330,17 @@ void call_kernel(const std::string& name, Val buffers) {
   Builder& b = builder();
   b.CreateCall(state().function->getParent()->getFunction(name),
                {buffers.value, b.getInt64(0), b.getInt64(1)});
+}
+
+void vacate_registers() {
+  Builder& b = builder();
+  auto* nothing = llvm::cast<llvm::Function>(
+      state().function->getParent()->getOrInsertFunction("nothing", b.getVoidTy()).getCallee());
+  if (nothing->empty()) {
+    nothing->setLinkage(llvm::GlobalValue::InternalLinkage);
+    llvm::ReturnInst::Create(b.getContext(), llvm::BasicBlock::Create(b.getContext(), "", nothing));
+  }
+  b.CreateCall(nothing);
 }
 
 void update_atomically(std::string_view op, Val value, Val base, Val offset) {

@@ -118,7 +118,7 @@ Val lanes_of(Val a, int first, int count);
 Val concatenate(Vals parts);
 
 /// Offsets are in elements of `type`. A vector of offsets gathers or scatters. Masked-off lanes are
-/// not touched, and read as 0.
+/// not touched, and read as any value: a single one as the element at `base`.
 /// `multiple` is a number that the offset is known to be a multiple of.
 Val load(Type type, Val base, Val offset, Val mask = {}, int64_t multiple = 1);
 void store(Val value, Val base, Val offset, int64_t multiple = 1);
@@ -127,6 +127,8 @@ Val bytes_past(Val base, int64_t bytes);
 void copy_bytes(Val from, Val to, int64_t bytes);
 /// All of the work of a function that has been written into the same module.
 void call_kernel(const std::string& name, Val buffers);
+/// Calls a function that does nothing, so that no vector stays in a register past this point.
+void vacate_registers();
 /// `op` is one of LLVM's atomicrmw operations, such as `fadd` or `umax`.
 void update_atomically(std::string_view op, Val value, Val base, Val offset);
 /// Into the second-level cache. The address need not be valid.

@@ -72,7 +72,8 @@ Plan make_plan(const Instruction& dot, const Machine& machine, int lanes, int th
   const int64_t k = product(extra_extents(dot));
   const auto bytes = static_cast<int64_t>(bytes_of(compute_type(dot.shape.type)));
   Plan plan{1, 1, {m, m}, {n, n}, {k, k}};
-  choose_tile(plan, lanes, machine.vector_registers / (is_complex(dot.shape.type) ? 2 : 1));
+  const int registers = machine.vector_registers;
+  choose_tile(plan, lanes, is_complex(dot.shape.type) ? registers / 2 - 1 : registers);
 
   const bool is_small = k * n * bytes <= kFirstCacheBytes;
   const bool is_large = k * n * bytes > kSecondCacheBytes;
@@ -124,7 +125,10 @@ class DotWriter {
         [&](const Index& index) {
           index_ = index;
           e_.loop({0, plan_.k.pieces()}, [&](Expr k_piece) {
-            if (panel_) pack(k_piece);
+            if (panel_) {
+              pack(k_piece);
+              vacate_registers();  // LLVM would keep packing's constants, and spill the tile.
+            }
             loop_in_piece(e_, plan_.n, sums_.column_piece, plan_.tile_columns, [&](Expr j) {
               loop_in_piece(e_, sums_.rows, sums_.row_piece, plan_.tile_rows, [&](Expr i) {
                 multiply_tile(e_.algebra.affine(i, plan_.tile_rows), j, k_piece);

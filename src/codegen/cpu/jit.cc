@@ -6,6 +6,7 @@
 #include <llvm/ADT/StringMap.h>
 #include <llvm/ExecutionEngine/RTDyldMemoryManager.h>
 
+#include <llvm/IR/Module.h>
 #include <llvm/Support/Memory.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -16,6 +17,7 @@
 #include <set>
 
 #include "codegen/backend.h"
+#include "codegen/cpu/odd_vectors.h"
 #include "codegen/math.h"
 
 namespace shoal::codegen::cpu {
@@ -64,6 +66,7 @@ std::string generate_share(Output output, const std::vector<KernelSpec>& kernels
                   [&](llvm::Module& module) {
                     for (size_t i = first; i < kernels.size(); i += step)
                       write_kernel(module, kernel_symbol(i), machine, kernels[i]);
+                    for (llvm::Function& function : module) pad_odd_vectors(function);
                   });
 }
 

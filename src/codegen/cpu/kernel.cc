@@ -12,6 +12,12 @@ namespace {
 using namespace hlo;
 using enum Opcode;
 
+constexpr int64_t kMostVectors = 5;  // That go at once, for the sake of a fixed pattern.
+
+bool is_spread_in_rows(const Instruction& op) {
+  return op.is(kPad) && op.shape.rank() > 0 && op.get(attr::kPadding).back().interior > 0;
+}
+
 class KernelWriter {
  public:
   KernelWriter(llvm::Module& module, const std::string& name, const Machine& machine,
@@ -132,7 +138,7 @@ class KernelWriter {
     if (const int64_t row = rank > 1 ? dims_.back() : lanes;
         (row % lanes != 0 && row < 8 * lanes) || concatenates) {
       // Vectors of whole rows read in the same pattern each time.
-      constexpr int64_t kMostVectors = 5;
+
       const int64_t whole_rows = std::lcm(row, lanes_);
       const int wide = !sums_columns && whole_rows > lanes && whole_rows <= kMostVectors * lanes_
                            ? static_cast<int>(whole_rows)
@@ -149,6 +155,12 @@ class KernelWriter {
                      nullptr,
                      reshape->operand_shape(0).dims.back(),
                      false});
+    if (const Instruction* pad = find(is_spread_in_rows)) {
+      // As do vectors of whole periods of a pad.
+      const int64_t period = pad->get(attr::kPadding).back().interior + 1;
+      if (period <= kMostVectors && lanes % period != 0)
+        all.push_back({{static_cast<int>(period) * lanes_, 1, spec_.threads}});
+    }
     if (concatenates && dims_[0] >= 8 * spec_.threads &&
         fusion_.root->get(attr::kDimensions)[0] > 0)
       all.push_back({{lanes, rank, spec_.threads}, false, write_concatenate_by_rows});
