@@ -70,9 +70,10 @@ def measure(case: Case, dtype: str, scale: int) -> list[float]:
     # XLA goes first, since OpenMP's threads spin for a while after each of Shoal's calls.
     timed = partial(medians_us, batch_s=0.002, rounds=5)
     xla_us = timed(lambda: xla(*arrays)[0].block_until_ready())
+    wanted = [np.asarray(want) for want in xla(*arrays)]
     time.sleep(0.15 if "lapack" in lowered.as_text() else 0)  # So do those of SciPy's OpenBLAS.
-    for got, want in zip(call(), xla(*arrays), strict=True):
-        check(got[0], np.asarray(want))
+    for got, want in zip(call(), wanted, strict=True):
+        check(got[0], want)
     return timed(call) + xla_us
 
 

@@ -14,8 +14,10 @@ using Bodies = std::vector<CommandBuffer>;
 
 Command load(const Loader& loader, Rank& rank) { return loader(rank); }
 
-Command load(const Copy& copy, Rank& /*rank*/) {
-  return [copy](void* const* buffers) { std::memmove(buffers[1], buffers[0], copy.bytes); };
+Command load(const Copy& copy, Rank& rank) {
+  return [copy, threads = rank.threads](void* const* buffers) {
+    move_bytes(buffers[1], buffers[0], copy.bytes, threads);
+  };
 }
 
 Command load(const RankId& id, Rank& rank) {

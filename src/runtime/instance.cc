@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "runtime/peers.h"
+#include "runtime/workers.h"
 
 namespace shoal::runtime {
 namespace {
@@ -51,7 +52,8 @@ class CpuInstance : public Instance {
     for (size_t i = 0; i < results.size(); ++i) {
       const Argument& result = program.results[i];
       const void* aliased = std::exchange(slots_[result.slot], static_cast<std::byte*>(results[i]));
-      if (aliased != nullptr && aliased != results[i]) copy(aliased, results[i], result);
+      if (aliased != nullptr && aliased != results[i])
+        move_bytes(results[i], aliased, bytes_of(result.type), rank_.threads);
     }
     run();
   }

@@ -6,6 +6,7 @@
 #include <sched.h>
 
 #include <chrono>
+#include <cstring>
 #include <exception>
 #include <new>
 
@@ -61,6 +62,17 @@ void run_team(int threads, const std::function<void(int, int)>& work) {
     alone_until = is_again ? end + kRestPerStall * lost : end;
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+void move_bytes(void* to, const void* from, int64_t bytes, int threads) {
+  constexpr double kNsPerByte = 0.02;
+  const bool overlaps =
+      std::abs(reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from)) < bytes;
+  for_shares(overlaps ? 1 : threads_worth(threads, kNsPerByte * static_cast<double>(bytes)), bytes,
+             [&](int64_t begin, int64_t end) {
+               std::memmove(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
+                            end - begin);
+             });
 }
 
 LibraryThreads::LibraryThreads(int threads) : before_(omp_get_max_threads()) {

@@ -28,6 +28,9 @@ void for_shares(int threads, int64_t count, const Work& work) {
   if (count > 0) part(0, 1);
 }
 
+/// As memmove, on as many of `threads` as pay.
+void move_bytes(void* to, const void* from, int64_t bytes, int threads);
+
 /// While it lives, oneDNN and OpenBLAS use `threads` for this thread's calls. Their results depend
 /// on that number, so it holds even on busy cores. The setting is then the caller's again, as
 /// PyTorch's.

@@ -16,11 +16,9 @@ namespace {
 constexpr int64_t kAlignment = 64;
 
 /// The product of a problem's three sizes from which OpenBLAS's threads gain.
-double least_shared_steps(LapackRoutine::Traits traits) {
-  const int side = traits == LapackRoutine::kPlain       ? 160
-                   : traits == LapackRoutine::kWorkspace ? 400
-                                                         : 1024;
-  return std::pow(side, 3);
+double least_shared_steps(const LapackRoutine& row) {
+  if (row.real_name == "trsm") return std::pow(160, 3);  // Its threads meet only once.
+  return std::pow(row.traits <= LapackRoutine::kWorkspace ? 400 : 1024, 3);
 }
 
 std::vector<std::string_view> words(std::string_view text) {
@@ -127,8 +125,7 @@ class Solver {
     const double work_ns = 100.0 * binding_.batch + binding_.batch * binding_.arrays[0].bytes;
     threads_ = binding_.batch >= threads ? threads_worth(threads, work_ns) : 1;
     const double steps = 1.0 * (problem_.m > 0 ? problem_.m : problem_.n) * problem_.n * problem_.k;
-    if (binding_.batch < threads && steps >= least_shared_steps(row.traits))
-      library_threads_ = threads;
+    if (binding_.batch < threads && steps >= least_shared_steps(row)) library_threads_ = threads;
   }
 
   void operator()(void* const* buffers) const {
