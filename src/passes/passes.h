@@ -44,6 +44,8 @@ void eliminate_common_subexpressions(hlo::Module& module);
 void eliminate_dead_code(hlo::Module& module);
 /// Moves constants into loops and branches, and finds trip counts.
 void simplify_loops(hlo::Module& module);
+/// Computes before a loop what is costly and the same in every trip.
+void hoist_invariants(hlo::Module& module);
 /// Gives large reductions with few results a first stage that threads can share.
 void split_reductions(hlo::Module& module);
 /// Reduces sliding windows one dimension at a time, and wide ones in time that does not grow with

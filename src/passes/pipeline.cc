@@ -39,6 +39,8 @@ constexpr Pass kPipeline[] = {
     {"simplify-loops", simplify_loops, nothing},
     {"clean-up", clean_up},
     {"form-reduce-scatters", form_reduce_scatters, nothing},  // Before transposes hide the slice.
+    {"hoist-invariants", hoist_invariants, nothing},
+    {"clean-up", clean_up},
     {"lay-out-collectives", lay_out_collectives},
     {"normalize-dots", normalize_dots},
     {"split-transposed-convolutions", split_transposed_convolutions, nothing},

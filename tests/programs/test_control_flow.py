@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from oracle import Program, check, integers, module, normal, run, shoal
+from oracle import Program, check, integers, mesh_of, module, normal, run, sharded, shoal
 
 BODIES = {
     "swap": lambda i, x, y: (y, x),
@@ -114,3 +114,54 @@ def test_each_call_of_a_computation_draws_other_numbers():
                      ROOT r = f32[9] rng(a, b), distribution=rng_uniform }"""
     calls = "x = f32[9] call(), to_apply=draw y = f32[9] call(), to_apply=draw ROOT t = tuple(x, y)"
     assert len(np.unique(run(module(calls, computations=draw)))) == 18
+
+
+def thunks_in_loops(text, tmp_path):
+    (tmp_path / "loop.hlo").write_text(text)
+    thunks = shoal("inspect", tmp_path / "loop.hlo", "--stage", "thunks").stdout
+    assert "while %" in thunks
+    return "\n".join(line for line in thunks.splitlines() if line.startswith(" "))
+
+
+INVARIANTS = {
+    "dot": lambda x: x @ x.T,
+    "sort": lambda x: lax.sort_key_val(x, x[::-1], is_stable=True)[1],
+    "reduce": lambda x: x - x.argmax(0) + x.sum(),
+    "all-gather": lambda x: x,
+}
+
+
+@pytest.mark.parametrize("trips", [None, 0, 5])
+@pytest.mark.parametrize("name", INVARIANTS)
+def test_invariants_are_computed_before_the_loop(name, trips, tmp_path):
+    def loops(x, limit):
+        def inner(i, sums):
+            def step(j, sums):
+                same = INVARIANTS[name](x)
+                return sums + same[i + j].at[j].add(i) + same[j]
+
+            return lax.fori_loop(0, 3, step, sums)
+
+        return lax.fori_loop(0, 4 if trips is None else limit, inner, jnp.zeros(12, x.dtype))
+
+    mesh = mesh_of(x=3 if name == "all-gather" else 1)
+    x = sharded(integers((12, 12), np.int64), mesh, "x")
+    program = Program(loops, x, sharded(np.int64(trips or 0), mesh))
+    program.check()
+    assert f" {name} %" not in thunks_in_loops(program.stages["partitioned"], tmp_path)
+
+
+def test_a_loop_does_not_hold_all_the_weights_that_it_gathers(tmp_path):
+    def step(x, weights):
+        for weight in weights:
+            x = x @ jax.lax.with_sharding_constraint(weight, whole)
+        return x
+
+    mesh = mesh_of(x=2)
+    whole, rows = (jax.NamedSharding(mesh, jax.P(*axes)) for axes in ([], ["x"]))
+    x, weight = (jax.ShapeDtypeStruct((n, 3000), "float32", sharding=rows) for n in (2, 3000))
+    train = jax.jit(lambda x, ws: lax.fori_loop(0, 9, lambda _, x: step(x, ws), x))
+    options = {"xla_dump_to": str(tmp_path), "xla_dump_hlo_pass_re": "spmd-partitioning"}
+    train.lower(x, [weight] * 5).compile(options)
+    text = next(tmp_path.glob("*after_spmd-partitioning*.txt")).read_text()
+    assert thunks_in_loops(text, tmp_path).count("all-gather %") == 4
