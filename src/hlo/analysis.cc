@@ -40,6 +40,12 @@ const Instruction* uniform_constant(const Instruction& instruction) {
   return source.is(kConstant) && source.shape.is_scalar() ? &source : nullptr;
 }
 
+bool is_filled_with(const Instruction& array, double value) {
+  const Instruction* constant = uniform_constant(array);
+  return constant != nullptr && !is_complex(array.shape.type) &&
+         load_real(array.shape.type, constant->literal->data()) == value;
+}
+
 std::optional<int64_t> integer_constant(const Instruction& instruction) {
   const Instruction* constant = uniform_constant(instruction);
   if (constant == nullptr || !is_integer(constant->shape.type)) return std::nullopt;

@@ -39,6 +39,8 @@ const Shape& first_array(const Shape& shape);
 const Instruction* uniform_constant(const Instruction& instruction);
 /// The same, if it is an integer that int64_t holds; larger ones come back as its maximum.
 std::optional<int64_t> integer_constant(const Instruction& instruction);
+/// Never true of complex numbers.
+bool is_filled_with(const Instruction& array, double value);
 
 /// The op that a reducer applies to its two parameters, if that is all it does and the order of
 /// the elements is free: add, multiply, minimum, maximum, and, or, xor.

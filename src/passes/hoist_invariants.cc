@@ -58,7 +58,10 @@ Instructions choose(const Instruction& loop) {
     if (is_invariant[i] && is_costly(*op)) {
       int64_t bytes = 0;
       for (const Shape& leaf : op->shape.leaves()) bytes += leaf.bytes();
-      if (!is_read_whole[i] && !op->is(OpClass::kElementwise)) bytes = 0;
+      // A loop or a branch must not be in both places, as the two would share its computations.
+      if (op->is(kWhile) || op->is(kConditional) ||
+          (!is_read_whole[i] && !op->is(OpClass::kElementwise)))
+        bytes = 0;
       if (bytes <= budget) {
         budget -= bytes;
         chosen.push_back(op);

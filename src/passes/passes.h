@@ -44,6 +44,10 @@ void eliminate_common_subexpressions(hlo::Module& module);
 void eliminate_dead_code(hlo::Module& module);
 /// Moves constants into loops and branches, and finds trip counts.
 void simplify_loops(hlo::Module& module);
+/// Removes the results of loops and branches that nothing reads, with the state behind them.
+void drop_dead_state(hlo::Module& module);
+/// In a loop, turns a sum or a choice between whole arrays that differ in a part into an update.
+void narrow_updates(hlo::Module& module);
 /// Computes before a loop what is costly and the same in every trip.
 void hoist_invariants(hlo::Module& module);
 /// Gives large reductions with few results a first stage that threads can share.

@@ -36,8 +36,10 @@ constexpr Pass kPipeline[] = {
     {"expand-ops", expand_ops},
     {"drop-degenerate-collectives", drop_degenerate_collectives, nothing},
     {"clean-up", clean_up},
+    {"drop-dead-state", drop_dead_state, nothing},
     {"simplify-loops", simplify_loops, nothing},
     {"clean-up", clean_up},
+    {"narrow-updates", narrow_updates, nothing},
     {"form-reduce-scatters", form_reduce_scatters, nothing},  // Before transposes hide the slice.
     {"hoist-invariants", hoist_invariants, nothing},
     {"clean-up", clean_up},

@@ -134,12 +134,6 @@ Instruction* simplify_offsets(Builder& b, Instruction& op) {
   return b.add(kSlice, {op.operands[0]}, {attr::kSlice(slice)});
 }
 
-bool is_filled_with(const Instruction& array, double value) {
-  const Instruction* constant = uniform_constant(array);
-  return constant != nullptr && !is_complex(array.shape.type) &&
-         load_real(array.shape.type, constant->literal->data()) == value;
-}
-
 Instruction* simplify_arithmetic(Builder& b, const Instruction& op) {
   Instruction* lhs = op.operands[0];
   Instruction* rhs = op.operands[1];
@@ -149,6 +143,33 @@ Instruction* simplify_arithmetic(Builder& b, const Instruction& op) {
   const double neutral = op.is(kAdd) ? 0 : 1;
   if (is_filled_with(*rhs, neutral)) return lhs;
   return (op.is(kAdd) || op.is(kMultiply)) && is_filled_with(*lhs, neutral) ? rhs : nullptr;
+}
+
+/// A sum of copies is a product.
+Instruction* sum_of_broadcast(Builder& b, const Instruction& op) {
+  const Instruction& copies = *op.operands[0];
+  const ElementType type = op.shape.type;
+  if (simple_reducer(*op.called[0]) != kAdd || is_narrow_float(type) || is_complex(type) ||
+      type == ElementType::kPred) {
+    return nullptr;
+  }
+  const Dims& places = copies.get(attr::kDimensions);
+  const Dims kept = other_dims(copies.shape.rank(), op.get(attr::kDimensions));
+  Dims reduced;
+  Dims new_places;
+  int64_t times = copies.shape.count() / op.shape.count();
+  for (int64_t d = 0; d < std::ssize(places); ++d) {
+    if (const auto at = std::ranges::find(kept, places[d]); at != kept.end()) {
+      new_places.push_back(at - kept.begin());
+    } else {
+      reduced.push_back(d);
+      times /= copies.shape.dims[places[d]];
+    }
+  }
+  if (times == 1) return nullptr;
+  Instruction* once = copies.operands[0];
+  Instruction* products = b.add(kMultiply, {once, b.fill_integer(once->shape, times)});
+  return b.broadcast(b.reduce(products, op.operands[1], reduced, kAdd), op.shape.dims, new_places);
 }
 
 /// Dimensions of size 1 would hide which dimension is minor.
@@ -226,8 +247,10 @@ Instruction* simplify_one(Builder& b, Instruction& op) {
     case kSlice:
       if (first->shape == op.shape) return first;
       return first->is(kConcatenate) ? slice_of_concatenate(b, op) : nullptr;
-    case kReduce:
-      return simplify_reduce(b, op);
+    case kReduce: {
+      Instruction* product = first->is(kBroadcast) ? sum_of_broadcast(b, op) : nullptr;
+      return product != nullptr ? product : simplify_reduce(b, op);
+    }
     case kScatter:
       return simplify_scatter(b, op);
     case kPad:

@@ -165,3 +165,39 @@ def test_a_loop_does_not_hold_all_the_weights_that_it_gathers(tmp_path):
     train.lower(x, [weight] * 5).compile(options)
     text = next(tmp_path.glob("*after_spmd-partitioning*.txt")).read_text()
     assert thunks_in_loops(text, tmp_path).count("all-gather %") == 4
+
+
+def test_state_that_nothing_reads_is_not_computed(tmp_path):
+    def loop(x, limit):
+        def step(state):
+            i, unread, feeds, read, bound = state
+            moved, square = lax.cond(i % 2 == 0, lambda: (feeds[::-1], x @ x), lambda: (feeds, x))
+            return i + 1, unread @ x + square, moved + 1, read + feeds, bound - 1
+
+        return lax.while_loop(lambda s: s[0] < s[4], step, (0, x, x[0], x[1], limit))[3]
+
+    program = Program(loop, integers((30, 30)), np.int64(9))
+    program.check()
+    assert " dot %" not in thunks_in_loops(program.stages["partitioned"], tmp_path)
+
+
+UPDATES = {
+    "the gradient of a row": lambda x, i: x + jax.grad(lambda y: (y[i] ** 2).sum() / 2)(x),
+    "the gradient of rows": lambda x, i: jax.grad(lambda y: y[i // jnp.arange(1, 4)].sum())(x) + x,
+    "a slice, or not": lambda x, i: jnp.where(
+        i % 3 == 0, lax.dynamic_update_slice(x, jnp.full((2, 5), i, x.dtype), (i * 9, i)), x
+    ),
+    "not, or a scatter": lambda x, i: jnp.where(i % 3 == 0, x, x.at[i // jnp.arange(1, 4)].add(i)),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_a_small_change_of_a_loops_array_is_made_in_place(name, tmp_path):
+    def loop(x):
+        return lax.fori_loop(0, 9, lambda i, x: UPDATES[name](x, i), x)
+
+    program = Program(loop, integers((50, 37), np.float64))
+    program.check()
+    thunks = thunks_in_loops(program.stages["partitioned"], tmp_path)
+    [whole] = [line for line in thunks.splitlines() if "[50,37]" in line or "copy" in line]
+    assert whole.split()[0] in ("dynamic-update-slice", "scatter")

@@ -264,3 +264,13 @@ def test_integer_convolution():
 def test_scans_with_any_reducer(axis):
     scans = lambda x: [lax.cumlogsumexp(x, axis, reverse) for reverse in (False, True)]  # noqa: E731
     check(scans, normal((21, 70)), scaled=1e-5)
+
+
+@pytest.mark.parametrize("name", ["float32", "int8", "bfloat16"])
+def test_sums_of_copies(name):
+    def sums(x):
+        copies = lax.broadcast_in_dim(x, (3, 5, 4, 2), (1, 3))
+        axes = [(0,), (0, 1), (2, 3), (1,), (0, 2), (0, 1, 2, 3)]
+        return [lax.reduce(copies, np.zeros((), x.dtype), lax.add, some) for some in axes]
+
+    check(sums, integers((5, 2), jnp.dtype(name), 100 if name == "int8" else 2))
