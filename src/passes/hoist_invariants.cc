@@ -42,6 +42,22 @@ bool is_costly(const Instruction& op) {
   return !op.operands.empty() && !op.is(kTuple) && !op.is(kGetTupleElement);
 }
 
+/// By position, the cheap ops whose result is no larger than the stored arrays behind it, such as a
+/// masked or concatenated matrix. A product reads that result faster than it makes it.
+std::vector<bool> find_compact(const Computation& body) {
+  std::vector<int64_t> bytes_behind(body.instructions.size());
+  std::vector<bool> found(bytes_behind.size());
+  for (const Instruction* op : body.instructions) {
+    if (!op->shape.is_array()) continue;
+    int64_t bytes = op->is(kParameter) || is_costly(*op) ? op->shape.bytes() : 0;
+    for (const Instruction* operand : op->operands) bytes += bytes_behind[operand->position];
+    bytes_behind[op->position] = std::min(bytes, op->shape.bytes() * 8);
+    found[op->position] = (op->is(OpClass::kElementwise) || op->is(kConcatenate) || op->is(kPad)) &&
+                          bytes * 4 >= op->shape.bytes() * 3;
+  }
+  return found;
+}
+
 /// The costly invariants that the rest of the body reads. They then live as long as the loop, so
 /// they have a budget: a model whose weights are gathered layer by layer must not hold them all.
 /// Those of which each trip reads only a slice are exempt, as they would take quadratic time.
@@ -49,13 +65,15 @@ Instructions choose(const Instruction& loop) {
   int64_t budget = 64 << 20;
   const Computation& body = *loop.called[1];
   const std::vector<bool> is_invariant = find_invariants(loop);
+  const std::vector<bool> is_compact = find_compact(body);
   std::vector<bool> is_read(body.instructions.size());
+  std::vector<bool> is_multiplied(is_read.size());
   std::vector<bool> is_read_whole(is_read.size());
   Instructions chosen;
   for (size_t i = is_read.size(); i-- > 0;) {
     Instruction* op = body.instructions[i];
     if (op != body.root && !is_read[i] && !has_side_effect(*op)) continue;
-    if (is_invariant[i] && is_costly(*op)) {
+    if (is_invariant[i] && (is_costly(*op) || (is_multiplied[i] && is_compact[i]))) {
       int64_t bytes = 0;
       for (const Shape& leaf : op->shape.leaves()) bytes += leaf.bytes();
       // A loop or a branch must not be in both places, as the two would share its computations.
@@ -71,6 +89,8 @@ Instructions choose(const Instruction& loop) {
     const bool passes_on = op->is(kReshape) || op->is(kTranspose) || op->is(kGetTupleElement);
     for (const Instruction* operand : op->operands) {
       is_read[operand->position] = true;
+      if (op->is(kDot) || op->is(kConvolution) || (passes_on && is_multiplied[i]))
+        is_multiplied[operand->position] = true;
       if (passes_on ? is_read_whole[i] : !op->is(kDynamicSlice))
         is_read_whole[operand->position] = true;
     }

@@ -70,7 +70,12 @@ Instruction* narrow(Builder& b, Instruction& op) {
 }  // namespace
 
 void narrow_updates(Module& module) {
-  // Elsewhere the array would first have to be copied, and one kernel does as well.
+  // Outside loops the array would first have to be stored, unless it is itself an update.
+  rewrite(module, [](Builder& b, Instruction& op) {
+    const bool adds_updates =
+        op.is(kAdd) && is_small_update(*op.operands[0]) && is_small_update(*op.operands[1]);
+    return adds_updates ? narrow(b, op) : nullptr;
+  });
   for (const Computation* computation : module.computations()) {
     for (const Instruction* op : computation->instructions) {
       if (op->is(kWhile)) rewrite(module, *op->called[1], narrow);

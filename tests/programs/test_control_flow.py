@@ -104,9 +104,7 @@ def counts_by_case(x):
 def test_a_loop_of_small_steps_is_inlined(loop, tmp_path):
     program = Program(loop, integers((301,)))
     program.check()
-    (tmp_path / "loop.hlo").write_text(program.stages["partitioned"])
-    thunks = shoal("inspect", tmp_path / "loop.hlo", "--stage", "thunks").stdout
-    assert thunks.count(" as kernel") == 1
+    assert thunks_of(program.stages["partitioned"], tmp_path).count(" as kernel") == 1
 
 
 def test_each_call_of_a_computation_draws_other_numbers():
@@ -116,9 +114,13 @@ def test_each_call_of_a_computation_draws_other_numbers():
     assert len(np.unique(run(module(calls, computations=draw)))) == 18
 
 
-def thunks_in_loops(text, tmp_path):
+def thunks_of(text, tmp_path):
     (tmp_path / "loop.hlo").write_text(text)
-    thunks = shoal("inspect", tmp_path / "loop.hlo", "--stage", "thunks").stdout
+    return shoal("inspect", tmp_path / "loop.hlo", "--stage", "thunks").stdout
+
+
+def thunks_in_loops(text, tmp_path):
+    thunks = thunks_of(text, tmp_path)
     assert "while %" in thunks
     return "\n".join(line for line in thunks.splitlines() if line.startswith(" "))
 
@@ -149,6 +151,24 @@ def test_invariants_are_computed_before_the_loop(name, trips, tmp_path):
     program = Program(loops, x, sharded(np.int64(trips or 0), mesh))
     program.check()
     assert f" {name} %" not in thunks_in_loops(program.stages["partitioned"], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "op", "stays"),
+    [
+        (lambda w: jnp.tril(w).T, "select", False),
+        (lambda w: jnp.concatenate([w[:, 9:], w[:, :9]], 1), "concatenate", False),
+        (lambda w: jnp.abs(w[0] - w[:, :1]), "abs", True),  # It would grow.
+    ],
+)
+def test_a_compact_factor_is_made_before_the_loop(matrix, op, stays, tmp_path):
+    def loop(x, w):
+        return lax.fori_loop(0, 4, lambda _, x: x @ matrix(w) % 7, x)
+
+    program = Program(loop, integers((3, 90)), integers((90, 90)))
+    program.check()
+    text = program.stages["partitioned"]
+    assert (f"\n{op} %" in "\n" + thunks_of(text, tmp_path)) != stays
 
 
 def test_a_loop_does_not_hold_all_the_weights_that_it_gathers(tmp_path):
@@ -201,3 +221,14 @@ def test_a_small_change_of_a_loops_array_is_made_in_place(name, tmp_path):
     thunks = thunks_in_loops(program.stages["partitioned"], tmp_path)
     [whole] = [line for line in thunks.splitlines() if "[50,37]" in line or "copy" in line]
     assert whole.split()[0] in ("dynamic-update-slice", "scatter")
+
+
+def test_a_sum_of_rows_gradients_fills_one_array(tmp_path):
+    def loss(x, rows):
+        return sum((x[row] ** 2).sum() for row in rows)
+
+    program = Program(jax.grad(loss), integers((50, 37)), np.array([3, 49, 3, 70, -1]))
+    program.check()
+    thunks = thunks_of(program.stages["partitioned"], tmp_path).splitlines()
+    whole = [line.split()[0] for line in thunks if "[50,37]" in line or "copy" in line]
+    assert whole == ["broadcast"] + ["dynamic-update-slice"] * 5
