@@ -5,7 +5,7 @@ target_include_directories(comm_testing PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(comm_testing PUBLIC shoal_comm)
 target_compile_options(comm_testing PRIVATE -ffp-contract=off)
 
-shoal_test(comm SOURCES conformance_test.cc faults_test.cc kernels_test.cc limits_test.cc
+shoal_test(comm SOURCES conformance_test.cc faults_test.cc kernels_test.cc store_trial_test.cc limits_test.cc
   LIBRARIES comm_testing hwy::hwy)
 
 add_executable(job_rank job_rank.cc)

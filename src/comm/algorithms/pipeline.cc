@@ -53,12 +53,15 @@ bool Pipeline::post() {
   const Transfer& last = parts_.back();
   const Piece last_piece = piece_of(last, posted_);
   const bool stages = last.flow.sends && !lends_;
-  std::byte* payload =
-      board_.reserve(stages ? last.payload_offset + last.staged_bytes(board_, last_piece) : 0);
+  const size_t bytes = stages ? last.payload_offset + last.staged_bytes(board_, last_piece) : 0;
+  std::byte* payload = board_.reserve(bytes);
   if (payload == nullptr) return false;
   const int me = board_.position();
   if (stages) {
-    for (const Transfer& part : parts_) part.stage(board_, piece_of(part, posted_), payload);
+    board_.fill(bytes, [&](bool streams) {
+      for (const Transfer& part : parts_)
+        part.stage(board_, piece_of(part, posted_), payload, streams);
+    });
   }
   board_.post(last.flow.to, lends_ ? last.lent(me, last_piece) : nullptr, swept(posted_));
   for (const Transfer& part : parts_) part.keep(me, piece_of(part, posted_));

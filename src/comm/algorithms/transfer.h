@@ -104,12 +104,12 @@ struct Transfer {
     return flow.split ? piece.bytes * (board.size() - 1) : piece.bytes_of(route(me, me).send_bytes);
   }
 
-  void stage(const Board& board, Piece piece, std::byte* payload) const {
+  void stage(const Board& board, Piece piece, std::byte* payload, bool streams) const {
     const int me = board.position();
     const auto stage_block = [&](int peer, size_t slot) {
       const Route out = route(me, peer);
       copy_bytes(payload + payload_offset + slot * piece.bytes,
-                 input + out.send_offset + piece.first, piece.bytes_of(out.send_bytes));
+                 input + out.send_offset + piece.first, piece.bytes_of(out.send_bytes), streams);
     };
     if (!flow.split) return stage_block(me, 0);
     for (int slot = 0; slot < board.size() - 1; ++slot) stage_block(slot + (slot >= me), slot);

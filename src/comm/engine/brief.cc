@@ -25,10 +25,12 @@ template <Operation kOperation>
   const Piece whole{0, transfer.longest};
   const bool lends = transfer.lends(board);
   const bool stages = transfer.flow.sends && !lends;
-  std::byte* payload = board.reserve(stages ? transfer.staged_bytes(board, whole) : 0);
+  const size_t bytes = stages ? transfer.staged_bytes(board, whole) : 0;
+  std::byte* payload = board.reserve(bytes);
   if (payload == nullptr) return Brief::kDeclined;
 
-  if (stages) transfer.stage(board, whole, payload);
+  if (stages)
+    board.fill(bytes, [&](bool streams) { transfer.stage(board, whole, payload, streams); });
   sign(kKind, call);
   board.post(transfer.flow.to, lends ? transfer.lent(me, whole) : nullptr, /*swept=*/false);
   ++calls_;

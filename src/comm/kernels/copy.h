@@ -14,8 +14,11 @@ void copy_lines(std::byte* to, const std::byte* from, size_t bytes);
 void copy_streaming(std::byte* to, const std::byte* from, size_t bytes);
 void end_streaming();
 
+/// Shorter copies are left to memcpy.
+inline constexpr size_t kLeastLinesBytes = 2048;
+
 inline void copy_bytes(std::byte* to, const std::byte* from, size_t bytes, bool streaming = false) {
-  if (bytes < 2048) {
+  if (bytes < kLeastLinesBytes) {
     if (bytes > 0) std::memcpy(to, from, bytes);
   } else if (streaming) {
     copy_streaming(to, from, bytes);

@@ -44,6 +44,10 @@ Terms terms_in(const std::byte* payload) {
   return terms;
 }
 
+void stage(Outbox& outbox, std::byte* room, const std::byte* data, size_t bytes) {
+  outbox.fill(bytes, [&](bool streams) { copy_bytes(room, data, bytes, streams); });
+}
+
 bool accepts(const MatchKey& wanted, const MatchKey& key) {
   return wanted.context == key.context && wanted.tag == key.tag &&
          (wanted.peer == key.peer || wanted.peer == kAnyRank);
@@ -118,7 +122,7 @@ bool Messenger::try_send(const MatchKey& key, const void* data, size_t bytes, El
     return false;
   std::byte* room = to.outbox->reserve(bytes);
   if (room == nullptr) return false;
-  copy_bytes(room, static_cast<const std::byte*>(data), bytes);
+  stage(*to.outbox, room, static_cast<const std::byte*>(data), bytes);
   to.outbox->post(make_label(key.context, key.tag, Kind::kEager, bytes, type), /*reader=*/0);
   job_.wake(key.peer);
   return true;
@@ -258,7 +262,7 @@ bool Messenger::write(Outbox& outbox, Message& message) {
     settle(message, end - first);
   };
   const auto stream = [&](const Label& label) {
-    copy_bytes(room, message.data + message.streamed, piece);
+    stage(outbox, room, message.data + message.streamed, piece);
     message.streamed += piece;
     post(label, message.streamed == message.share);
     settle(message, piece);

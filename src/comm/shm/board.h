@@ -72,6 +72,8 @@ class Board {
     if (room == nullptr) block_on(outbox_.blocker());
     return room;
   }
+  /// See Outbox::fill.
+  void fill(size_t bytes, const auto& write) { outbox_.fill(bytes, write); }
   /// See Outbox::post. A `swept` round leaves waking the readers to sweep().
   void post(int reader, const void* lent, bool swept) {
     outbox_.post(signature_, reader, lent);

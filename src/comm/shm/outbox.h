@@ -3,10 +3,13 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <vector>
 
+#include "comm/kernels/copy.h"
 #include "comm/shm/heap.h"
+#include "comm/shm/store_trial.h"
 
 namespace shoal::comm {
 
@@ -101,6 +104,14 @@ class Outbox {
     return bytes <= Note::kInlineBytes ? ring_[posted_].inline_ : reserve_staging(bytes);
   }
 
+  /// Follows reserve(`bytes`). Calls `write(streaming)` to fill that room.
+  template <typename Write>
+  void fill(size_t bytes, const Write& write) {
+    if (bytes < kLeastLinesBytes) return write(false);
+    SizeClass& size = classes_[std::bit_width(bytes - 1)];
+    size.trial.run(size.buffers.size(), bytes, write);
+  }
+
   /// Follows reserve(). `reader` may be kEveryone or kNoRank. With `lent`, that is the payload.
   void post(const Label& label, int reader, const void* lent = nullptr) {
     Note& note = ring_[posted_];
@@ -141,6 +152,7 @@ class Outbox {
   struct SizeClass {
     std::vector<Buffer> buffers;
     size_t next = 0;
+    StoreTrial trial;
   };
   struct Reader {
     const Counter* finished;
