@@ -119,27 +119,42 @@ std::optional<int64_t> Addressing::in_lane(Expr expr, int lane) {
 }
 
 Val Addressing::load_run(const Memory& memory, Expr start, int length) {
-  const int64_t limit = memory.count.value_or(0) * part_count(memory);
   constexpr int64_t kPageElements = 1024;
-  Val mask;
-  if (memory.count && !start->within(0, limit - length)) {
-    // LLVM makes slow code of several masked vectors, unless their number is a power of two.
-    const int lanes = 8 * function.machine().vector_bytes / stored_type(memory.type).bits;
-    if (length > lanes && !std::has_single_bit<unsigned>(length)) {
-      Vals vectors;
-      for (int at = 0; at < length; at += lanes)
-        vectors.push_back(
-            load_run(memory, algebra.affine(start, 1, at), std::min(lanes, length - at)));
-      return concatenate(vectors);
-    }
-    mask = in_bounds(value(vector_from(start, length)), limit);
+  const Machine& machine = function.machine();
+  const int64_t limit = memory.count.value_or(0) * part_count(memory);
+  const auto load_at = [&](Val first, Val mask = {}) {
+    return codegen::load(stored_type(memory.type).with_lanes(length), memory.base, first, mask,
+                         multiple_of(start));
+  };
+  if (!memory.count || start->within(0, limit - length)) return load_at(value(start));
+
+  // LLVM makes slow code of several masked vectors, unless their number is a power of two.
+  const int lanes = 8 * machine.vector_bytes / stored_type(memory.type).bits;
+  if (length > lanes && !std::has_single_bit<unsigned>(length)) {
+    Vals vectors;
+    for (int at = 0; at < length; at += lanes)
+      vectors.push_back(
+          load_run(memory, algebra.affine(start, 1, at), std::min(lanes, length - at)));
+    return concatenate(vectors);
   }
   Val first = value(start);
+  const Expr places = vector_from(start, length);
+  // Before AVX-512, masks are slow, and narrow elements have none: only an array's ends use them.
+  if (!machine.is_gpu && machine.vector_bytes < 64 && length <= limit) {
+    const Val is_inside = in_bounds(first, limit - length + 1);
+    const auto load_edge = [&] {
+      const Type type = type_for(*places).with_lanes(length);
+      return Vals{load_at(first, in_bounds(ramp(type) + cast(first, type.with_lanes(1)), limit))};
+    };
+    const Val inside = load_at(select(is_inside, first, 0));
+    const Val is_edge = ~is_inside & in_bounds(first + length, limit + length);
+    return function.rarely(is_edge, load_edge, {inside})[0];
+  }
+  const Val mask = in_bounds(value(places), limit);
   // Where nothing is mapped, even a load with no lane on takes a hundred times as long.
-  if (mask && !start->within(-kPageElements, limit + kPageElements))
+  if (!start->within(-kPageElements, limit + kPageElements))
     first = select(in_bounds(first + length, limit + length), first, 0);
-  return codegen::load(stored_type(memory.type).with_lanes(length), memory.base, first, mask,
-                       multiple_of(start));
+  return load_at(first, mask);
 }
 
 /// Where the lanes lie in a fixed pattern, a few whole loads and shuffles beat a gather.

@@ -30,15 +30,8 @@ Element multiply(const Element& a, const Element& b) {
 }
 
 /// Smith's method, with C's rules where it gives NaN for zeros and infinities.
-Element divide(const Element& a, const Element& b) {
-  const Val is_tall = abs(b.real) < abs(b.imag);
-  const Element top = select(is_tall, over_i(a), a);
-  const Element bottom = select(is_tall, over_i(b), b);
-  const Val ratio = bottom.imag / bottom.real;
-  const Val scale = bottom.real + bottom.imag * ratio;
-  const Element quotient{(top.real + top.imag * ratio) / scale,
-                         (top.imag - top.real * ratio) / scale};
-
+/// Mends a `quotient` that zeros or infinities have made NaN.
+Element special_quotient(const Element& a, const Element& b, const Element& quotient) {
   const auto is_finite = [](const Element& z) {
     return (abs(z.real) < kInfinity) & (abs(z.imag) < kInfinity);
   };
@@ -57,8 +50,24 @@ Element divide(const Element& a, const Element& b) {
                            scaled(multiply(a, conjugate(direction(b))), a.real.like(0)), quotient);
   special = select(has_infinity(a) & is_finite(b),
                    scaled(multiply(direction(a), conjugate(b)), infinity), special);
-  special = select(is_zero(b), scaled(a, with_sign(infinity, b.real)), special);
-  return select(is_nan(quotient.real) & is_nan(quotient.imag), special, quotient);
+  return select(is_zero(b), scaled(a, with_sign(infinity, b.real)), special);
+}
+
+Element divide(const Element& a, const Element& b) {
+  const Val is_tall = abs(b.real) < abs(b.imag);
+  const Element top = select(is_tall, over_i(a), a);
+  const Element bottom = select(is_tall, over_i(b), b);
+  const Val ratio = bottom.imag / bottom.real;
+  const Val scale = bottom.real + bottom.imag * ratio;
+  const Element quotient{(top.real + top.imag * ratio) / scale,
+                         (top.imag - top.real * ratio) / scale};
+
+  const Val is_lost = is_nan(quotient.real) & is_nan(quotient.imag);
+  const auto mended = [&] {
+    return parts_of({select(is_lost, special_quotient(a, b, quotient), quotient)});
+  };
+  const Vals parts = Function::current().rarely(any_lane(is_lost), mended, parts_of({quotient}));
+  return {parts[0], parts[1]};
 }
 
 Element polar(Val radius, Val angle) {

@@ -2,6 +2,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
 #include <numeric>
@@ -524,6 +525,27 @@ void Function::when(Val condition, const std::function<void()>& body) {
   s.builder.SetInsertPoint(s.scopes.back().tail);
   s.builder.CreateCondBr(condition.value, then, exit);
   s.continue_in(exit);
+}
+
+Vals Function::rarely(Val condition, const std::function<Vals()>& instead, Vals usual) {
+  State& s = *state_;
+  llvm::BasicBlock* before = s.scopes.back().tail;
+  llvm::BasicBlock* rare = s.new_block();
+  llvm::BasicBlock* exit = s.new_block();
+  s.builder.CreateCondBr(condition.value, rare, exit,
+                         llvm::MDBuilder(exit->getContext()).createUnlikelyBranchWeights());
+  s.continue_in(rare);
+  const double cost = s.cost;
+  const Vals others = instead();
+  s.cost = cost;
+  s.builder.CreateBr(exit);
+  s.continue_in(exit);
+  for (size_t i = 0; i < usual.size(); ++i) {
+    llvm::PHINode* phi = s.builder.CreatePHI(usual[i].value->getType(), 2);
+    phi->addIncoming(std::exchange(usual[i].value, phi), before);
+    phi->addIncoming(others[i].value, rare);
+  }
+  return usual;
 }
 
 void Function::at_level(int level, const std::function<void()>& body) {

@@ -184,6 +184,8 @@ class Function {
                   const std::function<Vals(const Vals&)>& body);
   /// Counts as a loop.
   void when(Val condition, const std::function<void()>& body);
+  /// A choice of which one side, `instead`, is computed only when it is taken. It must not branch.
+  Vals rarely(Val condition, const std::function<Vals()>& instead, Vals usual);
   /// Writes ahead of the loops that are open beyond `level`.
   void at_level(int level, const std::function<void()>& body);
   /// Differs for each loop body.
