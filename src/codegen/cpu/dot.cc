@@ -101,8 +101,8 @@ Plan make_plan(const Instruction& dot, const Machine& machine, int lanes, int th
   plan.m = even_cut(m, streams ? m : plan.tile_rows, plan.tile_rows);
   plan.n = even_cut(n, std::min(ceil_div(n, threads), kSumsBytes / (plan.m.step * bytes)),
                     plan.tile_columns);
-  if (!is_small) plan.k = even_cut(k, m > 2 && m <= 16 ? 8 : 16, 1);
-  plan.prefetches = !is_small && m > 2;  // With fewer rows, the hardware keeps up alone.
+  if (!is_small) plan.k = even_cut(k, m <= 16 ? 8 : 16, 1);
+  plan.prefetches = !is_small;
   return plan;
 }
 
