@@ -1,9 +1,10 @@
-// The f32 functions that dominate models are inlined. The rest call glibc's vector library, or
-// libdevice.
+// The functions that dominate models are inlined, most only for f32. The rest call glibc's vector
+// library, or libdevice.
 #include "codegen/math.h"
 
 #include <dlfcn.h>
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -26,21 +27,30 @@ Val polynomial(Val x, std::initializer_list<double> coefficients) {
   return sum;
 }
 
-Val power_of_two(Val exponent) { return reinterpret((exponent + 127) << 23, Type::kFloat); }
+Val power_of_two(Val exponent) {
+  return reinterpret(exponent.type.bits == 32 ? (exponent + 127) << 23 : (exponent + 1023) << 52,
+                     Type::kFloat);
+}
 
 /// e^x = 2^exponent x (1 + rest).
 struct Exponential {
   Val exponent, rest;
 
   explicit Exponential(Val x) {
-    const Val rounder = x.like(0x1.8p23);  // Its low bits end up holding the integer.
+    const bool is_f32 = x.type.bits == 32;
+    // Its low bits end up holding the integer.
+    const Val rounder = x.like(is_f32 ? 0x1.8p23 : 0x1.8p52);
     const Val shifted = mul_add(x, std::numbers::log2e, rounder);
     const Val n = shifted - rounder;
     const Val r = mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x));
     exponent = reinterpret(shifted, Type::kSigned) - reinterpret(rounder, Type::kSigned);
-    // Taylor's series; for |r| <= ln 2 / 2 the next term is under 2^-27.
-    rest = mul_add(polynomial(r, {1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5}), r * r,
-                   r);
+    // Taylor's series; for |r| <= ln 2 / 2 the next term is under 2^-27, or 2^-57.
+    Val sum;
+    for (int power = is_f32 ? 7 : 13; power > 1; --power) {
+      const double coefficient = 1 / std::tgamma(power + 1);
+      sum = sum ? mul_add(sum, r, coefficient) : r.like(coefficient);
+    }
+    rest = mul_add(sum, r * r, r);
   }
 };
 
@@ -53,8 +63,8 @@ Val exp_f32(Val x) {
   return select(vanishes, 0.0, (e.rest + 1) * power_of_two(half) * power_of_two(e.exponent - half));
 }
 
-Val tanh_f32(Val x) {
-  const Exponential e(min(10.0, intrinsic("fabs", {x})) * 2);
+Val tanh_by_expm1(Val x) {
+  const Exponential e(min(20.0, intrinsic("fabs", {x})) * 2);
   const Val scale = power_of_two(e.exponent);
   const Val expm1 = mul_add(scale, e.rest, scale - 1);
   return intrinsic("copysign", {expm1 / (expm1 + 2), x});
@@ -157,9 +167,9 @@ Val real_math(Opcode op, Val x, Val y) {
     return remainder(x, y);
   if (x.type.bits == 32) {
     if (op == Opcode::kExp) return exp_f32(x);
-    if (op == Opcode::kTanh) return tanh_f32(x);
     if (op == Opcode::kLog) return log_f32(x);
   }
+  if (op == Opcode::kTanh) return tanh_by_expm1(x);
   return library(libm_name(op), y ? Vals{x, y} : Vals{x});
 }
 
