@@ -66,8 +66,8 @@ constexpr Setting kSettings[] = {
     // Ranks that can share memory use Shoal's own transport.
     {"UCX_TLS", "TLS", "^sm,self"},
     // TCP's segments are 8 KiB by default, and each costs a system call.
-    {"UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "80k"},
-    {"UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "80k"},
+    {"UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "260k"},
+    {"UCX_TCP_RX_SEG_SIZE", "RX_SEG_SIZE", "260k"},
     {"UCX_TCP_CONN_NB", "CONN_NB", "y"},
     {"UCX_TCP_KEEPCNT", "KEEPCNT", kMarkedProbeCount},
 };
