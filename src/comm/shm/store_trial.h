@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "comm/host/system.h"
 
@@ -26,19 +25,22 @@ class StoreTrial {
       return write(cost_[1] + kMemoryCost < cost_[0]);
     const double start = clock();
     write(streaming);
-    double& cost = cost_[streaming ? 1 : 0];
-    if (turn % trial_turns <= buffers) cost = std::numeric_limits<double>::infinity();
-    cost = std::min(cost, (clock() - start) / static_cast<double>(bytes));
+    samples_[turn % kTimedTurns] = (clock() - start) / static_cast<double>(bytes);
+    if (turn % trial_turns + 1 < trial_turns) return;
+    // The slowest may have been interrupted, and the quickest may have found no lines to take back.
+    std::ranges::sort(samples_);
+    cost_[streaming ? 1 : 0] = samples_[kTimedTurns - 2];
   }
 
  private:
   static constexpr size_t kPeriod = 512;
-  static constexpr size_t kTimedTurns = 3;
+  static constexpr size_t kTimedTurns = 4;
   /// What streaming costs the reader, who must go to memory.
-  static constexpr double kMemoryCost = 0.07e-9;
+  static constexpr double kMemoryCost = 0.05e-9;
 
   size_t turns_ = 0;
-  std::array<double, 2> cost_{};  ///< The least seconds per byte: cached, and streaming.
+  std::array<double, kTimedTurns> samples_{};
+  std::array<double, 2> cost_{};  ///< Seconds per byte: cached, and streaming.
 };
 
 }  // namespace shoal::comm
