@@ -25,8 +25,11 @@ void print_row(std::string_view name, int turns, int calls, const std::function<
     us = 1e6 * (now_s() - start) / calls;
   }
   std::ranges::sort(times);
-  fmt::print("| {} | {:.5g} | {:.5g} | {:.5g} |\n", name, times[turns / 20], times[turns / 2],
-             times[turns - 1 - turns / 20]);
+  const auto figure = [&](int turn) {
+    return fmt::format("{:.{}f}", times[turn], times[turn] < 1 ? 3 : 0);
+  };
+  fmt::print("| {} | {} | {} | {} |\n", name, figure(turns / 20), figure(turns / 2),
+             figure(turns - 1 - turns / 20));
 }
 
 void time_flags() {

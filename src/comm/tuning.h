@@ -1,5 +1,5 @@
 // Every threshold that chooses between algorithms. Each was set with `shoal bench collectives` on
-// the machine of docs/collective-speed.md. None changes a result.
+// two cores of an AMD EPYC. None changes a result.
 #pragma once
 
 #include <algorithm>
