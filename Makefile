@@ -1,8 +1,6 @@
 # The entry points. Each installs what it lacks, and leaves the command in build/bin/shoal.
 PYTHON := .venv/bin/python
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.c' '*.h' '*.cu' '*.cuh')
-# clang-tidy reads GCC's omp.h, less one attribute. Debian lets only one Clang have its own.
-GCC_OPENMP = -extra-arg=-idirafter$(shell g++ -print-file-name=include) '-extra-arg=-D__malloc__(x)='
 
 .PHONY: demo test sanitize bench lint format build configure clean
 
@@ -30,7 +28,7 @@ lint: build .venv/has-torch
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
-	$(PYTHON) tools/tidy.py build $(GCC_OPENMP)
+	$(PYTHON) tools/tidy.py build
 
 format: .venv/installed
 	tools/install-packages lint

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every file of the build: tidy.py BUILD [CLANG_TIDY_OPTION...]
+"""Runs clang-tidy on every file of the build: tidy.py BUILD
 
 Most of its time goes on the standard headers, so files that are compiled alike are checked as one.
 Where that finds anything, it may be a clash of two files' private names, so each is checked alone.
@@ -62,9 +62,9 @@ def make_batches(build: Path) -> list[Batch]:
     return sorted((b for alike in batches.values() for b in alike), key=lambda b: -len(b.files))
 
 
-def findings(batch: Batch, build: Path, options: list[str]) -> str:
+def findings(batch: Batch, build: Path) -> str:
     def tidy(file: Path, *more: str) -> str:
-        command = ["clang-tidy-19", "-quiet", *options, *more, str(file), "--", *batch.flags]
+        command = ["clang-tidy-19", "-quiet", *more, str(file), "--", *batch.flags]
         done = subprocess.run(command, cwd=build, capture_output=True, text=True)
         return "" if done.returncode == 0 else done.stdout + done.stderr
 
@@ -84,7 +84,7 @@ def findings(batch: Batch, build: Path, options: list[str]) -> str:
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        found = "".join(pool.map(lambda b: findings(b, build, sys.argv[2:]), make_batches(build)))
+        found = "".join(pool.map(lambda b: findings(b, build), make_batches(build)))
     sys.exit(found or 0)
 
 

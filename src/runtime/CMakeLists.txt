@@ -1,9 +1,8 @@
 # A process has one engine: a command holds its own, and libraries share libshoal_comm.so.
 set(shoal_engine shoal_base $<IF:${shoal_is_executable},shoal_comm,shoal_comm_shared>)
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 shoal_layer(workers workers.cc)
-target_link_libraries(shoal_workers PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+target_link_libraries(shoal_workers PRIVATE hwy::hwy gomp)
 
 add_subdirectory(cpu)
 add_subdirectory(ffi)

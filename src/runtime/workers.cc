@@ -1,22 +1,35 @@
 #include "runtime/workers.h"
 
 #include <hwy/aligned_allocator.h>
-#include <omp.h>
 #include <pthread.h>
 #include <sched.h>
 
 #include <chrono>
 #include <cstring>
 #include <exception>
+#include <mutex>
 #include <new>
+
+// libgomp, whose threads oneDNN and OpenBLAS use too. With pragmas, Clang would bring its own.
+extern "C" {
+// NOLINTNEXTLINE(readability-identifier-naming)
+void GOMP_parallel(void (*body)(void*), void* context, unsigned threads, unsigned flags);
+int omp_get_thread_num();
+int omp_get_num_threads();
+int omp_get_max_threads();
+void omp_set_num_threads(int threads);
+int omp_pause_resource_all(unsigned kind);
+}
 
 namespace shoal::runtime {
 
 namespace {
 
+constexpr unsigned kSoftPause = 1;
+
 /// A forked child would wait for ever for the threads of its parent's team.
 [[maybe_unused]] const int kOnFork =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+    pthread_atfork([] { omp_pause_resource_all(kSoftPause); }, nullptr, nullptr);
 
 /// Moves this thread to any other core that it may use, unbound.
 void step_off(int cpu) {
@@ -39,10 +52,10 @@ void run_team(int threads, const std::function<void(int, int)>& work) {
   if (start < alone_until) return work(0, 1);
 
   std::exception_ptr failure;
+  std::once_flag failed;
   Clock::duration own{};
   const int cpu = sched_getcpu();
-#pragma omp parallel num_threads(threads)
-  {
+  auto body = [&] {
     const int share = omp_get_thread_num();
     // The kernel leaves both on one core while anything spins on the others, as NumPy's BLAS does.
     if (share > 0 && sched_getcpu() == cpu) step_off(cpu);
@@ -50,11 +63,11 @@ void run_team(int threads, const std::function<void(int, int)>& work) {
     try {
       work(share, omp_get_num_threads());
     } catch (...) {
-#pragma omp critical
-      failure = std::current_exception();
+      std::call_once(failed, [&] { failure = std::current_exception(); });
     }
     if (share == 0) own = Clock::now() - begun;
-  }
+  };
+  GOMP_parallel([](void* run) { (*static_cast<decltype(body)*>(run))(); }, &body, threads, 0);
   // OpenMP spins for a thread that has lost its core, which takes a time slice to come back.
   const Clock::time_point end = Clock::now();
   if (const auto lost = end - start - own * threads; lost > kStall) {

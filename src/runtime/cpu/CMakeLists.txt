@@ -8,6 +8,7 @@ shoal_for_each_isa(selection.cc)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(shoal_routines PRIVATE fft_lines_avx2.cc)
 endif()
+target_compile_options(shoal_routines PRIVATE -fopenmp-simd)
 target_include_directories(shoal_routines SYSTEM PRIVATE ${POCKETFFT_INCLUDE_DIR})
 target_link_libraries(shoal_routines PUBLIC shoal_base
-  PRIVATE hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX shoal_workers ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
+  PRIVATE hwy::hwy hwy::hwy_contrib shoal_workers ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
