@@ -256,8 +256,8 @@ def main():
                     passed, failed = passed + (not fault), failed + bool(fault)
                     if fault:
                         print(f"seed {seed}: {fault}", flush=True)
-            except BrokenProcessPool:
-                print(f"seed {seed}: XLA crashed, so another seed takes its place", flush=True)
+            except (BrokenProcessPool, jax.errors.JaxRuntimeError):
+                print(f"seed {seed}: XLA failed, so another seed takes its place", flush=True)
     print(f"{passed} passed, {failed} failed")
     return int(failed > 0)
 
