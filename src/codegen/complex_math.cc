@@ -29,7 +29,6 @@ Element multiply(const Element& a, const Element& b) {
   return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
 }
 
-/// Smith's method, with C's rules where it gives NaN for zeros and infinities.
 /// Mends a `quotient` that zeros or infinities have made NaN.
 Element special_quotient(const Element& a, const Element& b, const Element& quotient) {
   const auto is_finite = [](const Element& z) {
@@ -53,6 +52,7 @@ Element special_quotient(const Element& a, const Element& b, const Element& quot
   return select(is_zero(b), scaled(a, with_sign(infinity, b.real)), special);
 }
 
+/// Smith's method, with C's rules where it gives NaN for zeros and infinities.
 Element divide(const Element& a, const Element& b) {
   const Val is_tall = abs(b.real) < abs(b.imag);
   const Element top = select(is_tall, over_i(a), a);

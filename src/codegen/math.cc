@@ -4,7 +4,6 @@
 
 #include <dlfcn.h>
 
-#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -45,12 +44,12 @@ struct Exponential {
     const Val r = mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x));
     exponent = reinterpret(shifted, Type::kSigned) - reinterpret(rounder, Type::kSigned);
     // Taylor's series; for |r| <= ln 2 / 2 the next term is under 2^-27, or 2^-57.
-    Val sum;
-    for (int power = is_f32 ? 7 : 13; power > 1; --power) {
-      const double coefficient = 1 / std::tgamma(power + 1);
-      sum = sum ? mul_add(sum, r, coefficient) : r.like(coefficient);
-    }
-    rest = mul_add(sum, r * r, r);
+    const Val series =
+        is_f32 ? polynomial(r, {1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5})
+               : polynomial(r, {1.0 / 6227020800, 1.0 / 479001600, 1.0 / 39916800, 1.0 / 3628800,
+                                1.0 / 362880, 1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120,
+                                1.0 / 24, 1.0 / 6, 0.5});
+    rest = mul_add(series, r * r, r);
   }
 };
 

@@ -42,8 +42,8 @@ bool is_costly(const Instruction& op) {
   return !op.operands.empty() && !op.is(kTuple) && !op.is(kGetTupleElement);
 }
 
-/// By position, the cheap ops whose result is no larger than the stored arrays behind it, such as a
-/// masked or concatenated matrix. A product reads that result faster than it makes it.
+/// By position, the cheap ops whose result is at most a third larger than the stored arrays behind
+/// it, such as a masked or padded matrix. A product reads that result faster than it makes it.
 std::vector<bool> find_compact(const Computation& body) {
   std::vector<int64_t> bytes_behind(body.instructions.size());
   std::vector<bool> found(bytes_behind.size());
